@@ -1,0 +1,1 @@
+"""The reference C firmware. docs/firmware.md is its guide."""
