@@ -18,6 +18,7 @@ lint: .venv/has-test .venv/has-lint
 bench: .venv/has-product
 	$(BIN)/python benchmarks/products.py
 	$(BIN)/python benchmarks/interfaces.py
+	$(BIN)/python benchmarks/link.py
 	$(BIN)/python benchmarks/ensembles.py
 	$(BIN)/python benchmarks/footprint.py
 

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from analogsim.chips.address import connect
     from analogsim.chips.array import Array
     from analogsim.chips.chip import Chip
+    from analogsim.chips.conformance import check_board
     from analogsim.chips.profiles import load_profile
     from analogsim.chips.served import serve
     from analogsim.learning.data.automata import Automaton, random_automaton
@@ -36,6 +37,7 @@ _HOMES = {
     "load_profile": "chips.profiles",
     "Array": "chips.array",
     "Chip": "chips.chip",
+    "check_board": "chips.conformance",
     "serve": "chips.served",
     "Dataset": "learning.data.dataset",
     "load_dataset": "learning.data.loading",
@@ -76,6 +78,7 @@ __all__ = [
     "SecondOrderRNN",
     "VirtualTargets",
     "WeightNoise",
+    "check_board",
     "connect",
     "evaluate",
     "evaluate_ensemble",

@@ -1,150 +1,211 @@
-"""The host's side of the protocol.
+"""A board at the far end of a link: calls are cut into requests, and replies put together."""
 
-Rules:
-
-- One request is in flight at a time. A retry is the identical frame, which the board answers
-  from its cache, so nothing is carried out twice.
-- A reply counts only if it has this session, this sequence number and this operation.
-- Each request has one deadline, whatever keeps arriving.
-"""
-
-import secrets
-import time
-from collections.abc import Iterator
+import math
+from collections import deque
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from firmware_bridge import messages
-from firmware_bridge.device import Codes, Description
-from firmware_bridge.errors import BridgeError
-from firmware_bridge.frames import Frame, Parser, encode, least_wire_bytes
-from firmware_bridge.messages import Operation, Status, code_bytes, pack_codes, unpack_codes
+from firmware_bridge import layout, messages
+from firmware_bridge.board import Product, Region, Sums, Traffic
+from firmware_bridge.device import CodeFormat, Codes, Coding, Feature, Patch
+from firmware_bridge.errors import OutOfRangeError
+from firmware_bridge.layout import Operation
+from firmware_bridge.messages import code_bytes, mask_bytes, pack_codes, unpack_codes
+from firmware_bridge.pacing import Room
+from firmware_bridge.session import Request, Session
 from firmware_bridge.transport import Transport
 
 DEFAULT_TIMEOUT_S = 4.0
 """Long enough for a board that resets when its port opens."""
 
-_FIRST_RETRY_S = 0.25
+
+class _Share(NamedTuple):
+    """Some of a product, and views of the totals that it adds to."""
+
+    product: Product
+    totals: Sums
 
 
 class Client:
-    """A `Device` at the far end of a transport, which it owns and closes."""
+    """A `Board`. It owns its transport, and closes it."""
 
     def __init__(self, transport: Transport, timeout_s: float = DEFAULT_TIMEOUT_S) -> None:
-        self._transport = transport
-        self._timeout_s = timeout_s
-        self._parser = Parser()
-        self._session = secrets.randbits(32)
-        self._sequence = 0
-        try:
-            greeting = self._request(Operation.HELLO)
-            self._board, self._max_payload_bytes = messages.unpack_greeting(greeting)
-        except BaseException:
-            transport.close()
-            raise
+        self._session = Session(transport, timeout_s)
+        self.description = self._session.description
 
     @property
-    def description(self) -> Description:
-        return self._board
+    def traffic(self) -> Traffic:
+        return self._session.traffic
 
-    def write(self, tile: int, first_row: int, codes: Codes, write_index: int) -> None:
-        form, columns = self._board.weights, codes.shape[1]
-        for start, rows in self._cut(len(codes), messages.WRITE.size, columns * code_bytes(form)):
-            head = messages.WRITE.pack(tile, first_row + start, rows, columns, write_index)
-            self._request(Operation.WRITE, head + pack_codes(codes[start : start + rows], form))
+    def write(self, patches: Sequence[Patch], write_index: int) -> None:
+        head = layout.WRITE.pack(write_index)
+        self._change(Operation.WRITE, head, patches, self.description.weights)
 
-    def multiply(
-        self, tile: int, codes: Codes, outputs: int, first_sample: int
-    ) -> tuple[Codes, Codes]:
-        board, (vectors, inputs) = self._board, codes.shape
-        sums, clipped = np.empty((vectors, outputs), np.int64), np.zeros(vectors, np.int64)
-        sent_bytes = inputs * code_bytes(board.inputs)
-        reply_bytes = messages.vector_reply_bytes(board, outputs)
-        for start, rows in self._cut(vectors, messages.MULTIPLY.size, sent_bytes, reply_bytes):
-            part = slice(start, start + rows)
-            head = messages.MULTIPLY.pack(tile, rows, inputs, outputs, first_sample + start)
-            request = head + pack_codes(codes[part], board.inputs)
-            reply = self._request(Operation.MULTIPLY, request, rows * reply_bytes)
-            if board.output_limit is not None:
-                end = -rows * code_bytes(messages.CLIP_COUNTS)
-                clipped[part] = unpack_codes(reply[end:], messages.CLIP_COUNTS, 1, rows)[0]
-                reply = reply[:end]
-            sums[part] = unpack_codes(reply, board.outputs, rows, outputs)
-        return sums, clipped
+    def pulse(self, patches: Sequence[Patch]) -> None:
+        self._change(Operation.PULSE, b"", patches, messages.PULSE_COUNTS)
 
-    def read(self, tile: int, first_row: int, rows: int, columns: int) -> Codes:
-        form, parts = self._board.readings, []
-        row_bytes = columns * code_bytes(form)
-        for start, count in self._cut(rows, 0, row_bytes):
-            head = messages.REGION.pack(tile, first_row + start, count, columns)
-            reply = self._request(Operation.READ, head, count * row_bytes)
-            parts.append(unpack_codes(reply, form, count, columns))
-        return np.concatenate(parts)
+    def multiply(self, products: Sequence[Product]) -> list[Sums]:
+        results = [Sums.zeros(product) for product in products]
+        shares = [
+            _Share(*pair) for pair in zip(products, results, strict=True) if len(pair[0].codes)
+        ]
+        sent = sum(product.codes.size for product in products) * code_bytes(self.description.inputs)
+        back = sum(sums.codes.size for sums in results) * code_bytes(self.description.outputs)
+        self._session.run(Operation.MULTIPLY, shares, self._cut_product, max(sent, back))
+        return results
 
-    def pulse(self, tile: int, first_row: int, counts: Codes) -> None:
-        form, columns = messages.PULSE_COUNTS, counts.shape[1]
-        for start, rows in self._cut(len(counts), messages.REGION.size, columns * code_bytes(form)):
-            head = messages.REGION.pack(tile, first_row + start, rows, columns)
-            self._request(Operation.PULSE, head + pack_codes(counts[start : start + rows], form))
+    def read(self, regions: Sequence[Region]) -> list[Codes]:
+        results = [np.empty((region.rows, region.columns), np.int64) for region in regions]
+        back = sum(codes.size for codes in results) * code_bytes(self.description.readings)
+        parts = list(zip(regions, results, strict=True))
+        self._session.run(Operation.READ, parts, self._cut_region, back)
+        return results
 
     def close(self) -> None:
-        try:
-            self._request(Operation.OUTPUTS_OFF)
-        except BridgeError as error:
-            raise BridgeError(
-                f"the board did not confirm that its outputs are off: {error}"
-            ) from None
-        finally:
-            self._transport.close()
+        self._session.close()
 
-    def _cut(
-        self, rows: int, head_bytes: int, row_bytes: int, reply_row_bytes: int = 1
-    ) -> Iterator[tuple[int, int]]:
-        """The first row and the number of rows of each frame that it takes to carry `rows`."""
-        room = self._max_payload_bytes
-        most = min((room - head_bytes) // row_bytes, room // reply_row_bytes)
-        return ((start, min(most, rows - start)) for start in range(0, rows, most))
+    def _change(
+        self, operation: Operation, head: bytes, patches: Sequence[Patch], form: CodeFormat
+    ) -> None:
+        parts = [part for patch in patches for part in _without_gaps(patch)]
+        sent = sum(int(np.count_nonzero(part.chosen)) for part in parts) * code_bytes(form)
+        self._session.run(operation, parts, partial(_cut_patches, head, form), sent)
 
-    def _request(self, operation: Operation, payload: bytes = b"", reply_bytes: int = 0) -> bytes:
-        self._sequence = (self._sequence + 1) % 2**16
-        request = Frame(self._session, self._sequence, operation, payload=payload)
-        reply = self._exchange(request, least_wire_bytes(reply_bytes))
-        if reply.status == Status.OK:
-            return reply.payload
-        if reply.status == Status.NO_SESSION:
-            raise BridgeError(
-                f"the board on {self._transport.name} was reset or taken by another host, "
-                "so its weights are lost; connect again"
+    def _cut_region(self, todo: deque[tuple[Region, Codes]], room: Room) -> Request:
+        (region, codes), form = todo.popleft(), self.description.readings
+        rows = max(1, room.wanted_bytes // (region.columns * code_bytes(form)))
+        if rows < region.rows:
+            rest = region._replace(first_row=region.first_row + rows, rows=region.rows - rows)
+            todo.appendleft((rest, codes[rows:]))
+            region, codes = region._replace(rows=rows), codes[:rows]
+
+        def take(reply: bytes) -> None:
+            codes[:] = unpack_codes(reply, form, *codes.shape)
+
+        payload = layout.REGION.pack(*region)
+        return Request(payload, [(region, codes)], codes.size * code_bytes(form), take)
+
+    def _cut_product(self, todo: deque[_Share], room: Room) -> Request:
+        """Whole vectors if they fit. If not, fewer tiles: the host then adds their sums."""
+        board, share = self.description, todo.popleft()
+        rows, columns, head = board.tile_inputs, board.tile_outputs, layout.MULTIPLY.size
+        input_bytes, clip_bytes = code_bytes(board.inputs), messages.clip_count_bytes(board)
+        inputs, outputs = share.product.codes.shape[1], share.product.outputs
+        if head + inputs * input_bytes > room.most_bytes:
+            inputs = min(inputs, rows * max(1, (room.most_bytes - head) // (rows * input_bytes)))
+        sums_room = room.most_bytes - clip_bytes
+        if min(outputs, columns) * self._sum_bytes(inputs) > sums_room:
+            inputs = min(inputs, rows)
+        sum_bytes = self._sum_bytes(inputs)
+        if outputs * sum_bytes > sums_room:
+            outputs = min(outputs, columns * max(1, sums_room // (columns * sum_bytes)))
+        back = outputs * sum_bytes + clip_bytes
+        fitting = min(
+            room.wanted_bytes // back, (room.wanted_bytes - head) // (inputs * input_bytes)
+        )
+        share = self._front(share, todo, max(1, fitting), inputs, outputs)
+        tile, stride, codes, _, first_sample = share.product
+        fields = tile, stride, len(codes), inputs, outputs, sum_bytes, first_sample
+        payload = layout.MULTIPLY.pack(*fields) + pack_codes(codes, board.inputs)
+        return Request(payload, [share], len(codes) * back, partial(self._add, share, sum_bytes))
+
+    def _front(
+        self, share: _Share, todo: deque[_Share], vectors: int, inputs: int, outputs: int
+    ) -> _Share:
+        """That much of a share. The rest goes back to the front of the queue."""
+        (tile, stride, codes, all_outputs, sample), (sums, clipped) = share
+        if outputs < all_outputs:
+            across = outputs // self.description.tile_outputs
+            rest = Product(tile + across, stride, codes, all_outputs - outputs, sample)
+            todo.appendleft(_Share(rest, Sums(sums[:, outputs:], clipped)))
+            sums = sums[:, :outputs]
+        if inputs < codes.shape[1]:
+            down = inputs // self.description.tile_inputs
+            rest = Product(tile + down * stride, stride, codes[:, inputs:], outputs, sample)
+            todo.appendleft(_Share(rest, Sums(sums, clipped)))
+            codes = codes[:, :inputs]
+        if vectors < len(codes):
+            rest = Product(tile, stride, codes[vectors:], outputs, sample + vectors)
+            todo.appendleft(_Share(rest, Sums(sums[vectors:], clipped[vectors:])))
+        front = Product(tile, stride, codes[:vectors], outputs, sample)
+        return _Share(front, Sums(sums[:vectors], clipped[:vectors]))
+
+    def _sum_bytes(self, inputs: int) -> int:
+        low, high = self._sum_range(inputs)
+        bits = high.bit_length() if low == 0 else max(high, -low - 1).bit_length() + 1
+        return (bits + 7) // 8
+
+    def _sum_range(self, inputs: int) -> tuple[int, int]:
+        board = self.description
+        tiles = -(-inputs // board.tile_inputs)
+        low, high = tiles * board.outputs.low, tiles * board.outputs.high
+        if Feature.EXACT in board.features and board.output_limit is None:
+            largest = math.ceil(inputs / board.output_step) + tiles  # each tile may round up
+            return max(low, -largest), min(high, largest)
+        return low, high
+
+    def _add(self, share: _Share, sum_bytes: int, reply: bytes) -> None:
+        (vectors, inputs), (sums, clipped) = share.product.codes.shape, share.totals
+        end, clip_bytes = sums.shape[1] * sum_bytes, messages.clip_count_bytes(self.description)
+        if len(reply) != vectors * (end + clip_bytes):
+            raise OutOfRangeError(
+                f"the board sent {len(reply)} bytes of sums, not {vectors * (end + clip_bytes)}"
             )
-        status = {s.value: s.name for s in Status}.get(reply.status, f"status {reply.status}")
-        raise BridgeError(
-            f"the board on {self._transport.name} refused {operation.name} with {status} "
-            f"{messages.printable(reply.payload)}".rstrip()
-        )
+        octets = np.frombuffer(reply, np.uint8).reshape(vectors, -1)
+        low, high = self._sum_range(inputs)
+        form = CodeFormat(8 * sum_bytes, Coding.TWOS_COMPLEMENT if low else Coding.UNSIGNED)
+        codes = unpack_codes(octets[:, :end].tobytes(), form, *sums.shape)
+        if not low <= codes.min() <= codes.max() <= high:
+            raise OutOfRangeError(
+                f"the board sent sums from {codes.min()} to {codes.max()}, and its greeting "
+                f"allows {low} to {high}"
+            )
+        sums += codes
+        if clip_bytes:
+            clipped += unpack_codes(octets[:, end:].tobytes(), messages.CLIP_COUNTS, 1, vectors)[0]
 
-    def _exchange(self, request: Frame, expected_bytes: int) -> Frame:
-        data = encode(request)
-        wanted = request.session, request.sequence, request.operation | messages.REPLY
-        wire_s = (len(data) + expected_bytes) / self._transport.bytes_per_s
-        retry_s = min(_FIRST_RETRY_S, self._timeout_s / 8) + 1.2 * wire_s
-        next_try = now = time.monotonic()
-        deadline, heard_bytes = now + self._timeout_s + 4 * wire_s, 0
-        while now < deadline:
-            if now >= next_try:
-                self._transport.send(data, retry_s)
-                next_try = now + retry_s
-            incoming = self._transport.receive(max(1, expected_bytes - heard_bytes))
-            heard_bytes += len(incoming)
-            for frame in self._parser.feed(incoming):
-                if (frame.session, frame.sequence, frame.operation) == wanted:
-                    return frame
-            now = time.monotonic()
-        symptom, fix = (
-            (f"{heard_bytes} bytes but no answer", "check the baud rate and the firmware")
-            if heard_bytes
-            else ("nothing", "check the power, the baud rate and that no other host has it")
-        )
-        raise BridgeError(
-            f"{symptom} came from {self._transport.name} within {self._timeout_s:g} s of "
-            f"{Operation(request.operation).name}; {fix}, or raise ?timeout= for a slow board"
-        )
+
+def _rows(patch: Patch, start: int, stop: int | None, columns: int | None = None) -> Patch:
+    part = slice(start, stop), slice(columns)
+    return Patch(patch.tile, patch.first_row + start, patch.values[part], patch.chosen[part])
+
+
+def _without_gaps(patch: Patch) -> Iterator[Patch]:
+    """Leave out runs of rows whose mask would cost more than another patch's head."""
+    if patch.chosen.all():
+        yield patch
+        return
+    used = np.flatnonzero(patch.chosen.any(1))
+    if not used.size:
+        yield _rows(patch, 0, 1, 1)
+        return
+    columns = int(np.flatnonzero(patch.chosen.any(0))[-1]) + 1
+    gaps = np.flatnonzero((np.diff(used) - 1) * columns > 8 * layout.PATCH.size)
+    for run in np.split(used, gaps + 1) if gaps.size else [used]:
+        yield _rows(patch, int(run[0]), int(run[-1]) + 1, columns)
+
+
+def _cut_patches(head: bytes, form: CodeFormat, todo: deque[Patch], room: Room) -> Request:
+    parts: list[Patch] = []
+    payload = bytearray(head)
+    while todo:
+        patch, left = todo[0], room.wanted_bytes - len(payload) - layout.PATCH.size
+        all_rows, columns = patch.chosen.shape
+        rows = all_rows
+        if patch.chosen.size * code_bytes(form) + mask_bytes(patch.chosen.size) > left:
+            window = patch.chosen[: max(1, 8 * left // columns)]
+            costs = np.cumsum(window.sum(1) * code_bytes(form) + mask_bytes(columns))
+            rows = int(np.searchsorted(costs, left, "right"))
+        if parts and not rows:
+            break
+        rows = max(1, rows)
+        todo.popleft()
+        if rows < all_rows:
+            todo.appendleft(_rows(patch, rows, None))
+            patch = _rows(patch, 0, rows)
+        parts.append(patch)
+        payload += messages.pack_patch(patch, form)
+    return Request(bytes(payload), parts)

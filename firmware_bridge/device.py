@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum, IntFlag
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +30,8 @@ class Feature(IntFlag):
     WRITES_WEAR = 8
     EMULATED = 16
     """No physical array is behind the link."""
+    HOST_SUMS = 32
+    """Cells are read one by one, and the host adds up the products."""
 
 
 @dataclass(frozen=True)
@@ -84,18 +86,49 @@ class Description:
     features: Feature
 
 
+def fixed8(tiles: int, *, emulated: bool) -> Description:
+    """The reference firmware and gateware, which compute as the profile of that name does."""
+    byte = CodeFormat(8)
+    features = Feature.READ | Feature.PULSE | Feature.EXACT
+    return Description(
+        name="fixed8",
+        tiles=tiles,
+        tile_inputs=16,
+        tile_outputs=16,
+        weights=byte,
+        inputs=byte,
+        outputs=CodeFormat(24, Coding.TWOS_COMPLEMENT),
+        output_step=1 / byte.full_scale**2,
+        output_limit=None,
+        readings=byte,
+        reading_step=1 / byte.full_scale,
+        features=features | Feature.EMULATED if emulated else features,
+    )
+
+
+class Patch(NamedTuple):
+    """Weight codes or pulse counts for some cells of a tile, from its first column."""
+
+    tile: int
+    first_row: int
+    values: Codes
+    chosen: NDArray[np.bool_]
+    """Which of the values count. The other cells are to stay as they are."""
+
+
 class Device(Protocol):
-    """What a server puts behind a link, and what a client gives its host.
+    """One tile at a time: what a new kind of hardware implements.
 
     A matrix has a row for each input and a column for each output, from the tile's first column.
     Real hardware ignores `write_index` and `first_sample`. An emulator draws its noise from them,
-    so that a repeated or differently divided request gets the same answer.
+    so that a repeated or differently divided request gets the same answer. Failures are raised as
+    `BridgeError`.
     """
 
     @property
     def description(self) -> Description: ...
 
-    def write(self, tile: int, first_row: int, codes: Codes, write_index: int) -> None: ...
+    def write(self, patch: Patch, write_index: int) -> None: ...
 
     def multiply(
         self, tile: int, codes: Codes, outputs: int, first_sample: int
@@ -107,8 +140,8 @@ class Device(Protocol):
 
     def read(self, tile: int, first_row: int, rows: int, columns: int) -> Codes: ...
 
-    def pulse(self, tile: int, first_row: int, counts: Codes) -> None:
-        """Give each cell that many pulses: upward if positive, downward if negative."""
+    def pulse(self, patch: Patch) -> None:
+        """Give each chosen cell that many pulses: upward if positive, downward if negative."""
 
     def close(self) -> None:
-        """Turn every output off. A client also closes its link."""
+        """Turn every output off. Behind a server, it may be used again afterwards."""

@@ -1,41 +1,41 @@
 """Frames to bytes and back, with no I/O.
 
-    0x00, COBS(session, sequence, operation, status, length, payload, CRC-32), 0x00
+    0x00, COBS(header, payload, CRC-32), 0x00
 
 A frame counts only if its length and its CRC both hold: a CRC alone can pass a frame with a zero
 appended. Anything else, such as a boot banner, is dropped without comment.
 """
 
-import struct
 import zlib
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from cobs import cobs
 
-MAX_PAYLOAD_BYTES = 65535
-
-_HEADER = struct.Struct("<IHBBH")
-_CHECK = struct.Struct("<I")
+from firmware_bridge.layout import CHECK, HEADER, MAX_PAYLOAD_BYTES
 
 
-@dataclass(frozen=True)
-class Frame:
+class Frame(NamedTuple):
     session: int
     sequence: int
     operation: int
     status: int = 0
     payload: bytes = b""
+    last_change: int = 0
 
 
 def least_wire_bytes(payload_bytes: int) -> int:
     """A frame's length on the wire, less the byte that COBS adds to each long run of non-zeros."""
-    return _HEADER.size + payload_bytes + _CHECK.size + 3
+    return HEADER.size + payload_bytes + CHECK.size + 3
 
 
 def encode(frame: Frame) -> bytes:
-    header = frame.session, frame.sequence, frame.operation, frame.status, len(frame.payload)
-    body = _HEADER.pack(*header) + frame.payload
-    return b"\0" + bytes(cobs.encode(body + _CHECK.pack(zlib.crc32(body)))) + b"\0"
+    session, sequence, operation, status, payload, last_change = frame
+    body = HEADER.pack(session, sequence, last_change, operation, status, len(payload)) + payload
+    return stuffed(body)
+
+
+def stuffed(body: bytes, check: bytes | None = None) -> bytes:
+    return b"\0" + bytes(cobs.encode(body + (check or CHECK.pack(zlib.crc32(body))))) + b"\0"
 
 
 class Parser:
@@ -62,15 +62,15 @@ class Parser:
         return frames
 
 
-def _decode(stuffed: bytes) -> Frame | None:
+def _decode(encoded: bytes) -> Frame | None:
     try:
-        raw = cobs.decode(stuffed)
+        raw = cobs.decode(encoded)
     except cobs.DecodeError:
         return None
-    if len(raw) < _HEADER.size + _CHECK.size:
+    if len(raw) < HEADER.size + CHECK.size:
         return None
-    body, check = raw[: -_CHECK.size], raw[-_CHECK.size :]
-    session, sequence, operation, status, length = _HEADER.unpack_from(body)
-    if len(body) != _HEADER.size + length or check != _CHECK.pack(zlib.crc32(body)):
+    body, check = raw[: -CHECK.size], raw[-CHECK.size :]
+    session, sequence, last_change, operation, status, length = HEADER.unpack_from(body)
+    if len(body) != HEADER.size + length or check != CHECK.pack(zlib.crc32(body)):
         return None
-    return Frame(session, sequence, operation, status, body[_HEADER.size :])
+    return Frame(session, sequence, operation, status, body[HEADER.size :], last_change)

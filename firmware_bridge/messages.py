@@ -1,76 +1,76 @@
-"""What the payloads of frames mean. Every number is little-endian."""
+"""What the payloads of frames mean."""
 
 import math
 import struct
-from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
-from firmware_bridge.device import CodeFormat, Codes, Coding, Description, Feature, Rounding
+from firmware_bridge.device import CodeFormat, Codes, Coding, Description, Feature, Patch, Rounding
 from firmware_bridge.errors import BridgeError, OutOfRangeError
+from firmware_bridge.layout import (
+    CLIP_COUNT,
+    GREETING,
+    MAX_PAYLOAD_BYTES,
+    MULTIPLY,
+    PATCH,
+    PULSE_COUNT,
+    VERSION,
+    WRITE,
+    Status,
+)
 
-VERSION = 1
+PULSE_COUNTS = CodeFormat(8 * PULSE_COUNT.size)
+CLIP_COUNTS = CodeFormat(8 * CLIP_COUNT.size, Coding.UNSIGNED)
+LEAST_WATCHDOG_MS, MOST_WATCHDOG_MS = 100, 2000
 
-REPLY = 0x80
-"""Set in a reply's operation, so that a port that echoes cannot pass for a board."""
-
-
-class Operation(IntEnum):
-    HELLO = 1
-    WRITE = 2
-    MULTIPLY = 3
-    READ = 4
-    PULSE = 5
-    OUTPUTS_OFF = 6
-
-
-class Status(IntEnum):
-    OK = 0
-    UNKNOWN_OPERATION = 1
-    BAD_REQUEST = 2
-    NO_SESSION = 3
-    DEVICE_FAULT = 4
-
-
-REGION = struct.Struct("<HHHH")
-"""tile, first row, rows, columns: the head of READ and PULSE."""
-WRITE = struct.Struct("<HHHHq")
-"""The same, then the write index."""
-MULTIPLY = struct.Struct("<HHHHq")
-"""tile, vectors, inputs, outputs, first sample index."""
-
-PULSE_COUNTS = CodeFormat(16)
-CLIP_COUNTS = CodeFormat(16, Coding.UNSIGNED)
-
-_VERSION = struct.Struct("<H")
-_GREETING = struct.Struct("<HHHHHH12Bddd")
 _MAX_OPERAND_BITS, _MAX_RESULT_BITS = 24, 48
+
+
+class Limits(NamedTuple):
+    """What a greeting says of the board's end of the link."""
+
+    max_payload_bytes: int = MAX_PAYLOAD_BYTES
+    buffer_bytes: int = 16384
+    watchdog_ms: int = 1000
 
 
 def code_bytes(form: CodeFormat) -> int:
     return (form.bits + 7) // 8
 
 
-def vector_reply_bytes(board: Description, outputs: int) -> int:
-    """Bytes in a MULTIPLY reply for each vector."""
-    clip_count = 0 if board.output_limit is None else code_bytes(CLIP_COUNTS)
-    return outputs * code_bytes(board.outputs) + clip_count
+def clip_count_bytes(board: Description) -> int:
+    """What follows each vector's sums."""
+    return 0 if board.output_limit is None else CLIP_COUNT.size
+
+
+def mask_bytes(cells: int) -> int:
+    return (cells + 7) // 8
 
 
 def least_payload_bytes(board: Description) -> int:
     """The smallest payload limit that carries a whole row of a tile, or a whole vector."""
-    cell_bytes = max(map(code_bytes, (board.weights, board.readings, PULSE_COUNTS)))
+    columns, features = board.tile_outputs, board.features
+    patch = PATCH.size + mask_bytes(columns)
     return max(
-        WRITE.size + board.tile_outputs * cell_bytes,
+        GREETING.size,
+        WRITE.size + patch + columns * code_bytes(board.weights),
+        patch + columns * PULSE_COUNT.size if Feature.PULSE in features else 0,
+        columns * code_bytes(board.readings) if Feature.READ in features else 0,
         MULTIPLY.size + board.tile_inputs * code_bytes(board.inputs),
-        vector_reply_bytes(board, board.tile_outputs),
+        columns * code_bytes(board.outputs) + clip_count_bytes(board),
     )
 
 
+def low_bytes(values: Codes, width: int) -> np.ndarray:
+    """For each row of values, a row of their lowest `width` bytes."""
+    octets = np.ascontiguousarray(values, "<i8").view(np.uint8).reshape(-1, 8)
+    return octets[:, :width].reshape(len(values), -1)
+
+
 def pack_codes(codes: Codes, form: CodeFormat) -> bytes:
-    _check_range(codes, form)
-    octets = np.ascontiguousarray(codes, "<i8").view(np.uint8).reshape(-1, 8)
-    return octets[:, : code_bytes(form)].tobytes()
+    check_range(codes, form)
+    return low_bytes(codes, code_bytes(form)).tobytes() if codes.size else b""
 
 
 def unpack_codes(data: bytes, form: CodeFormat, rows: int, columns: int) -> Codes:
@@ -84,11 +84,11 @@ def unpack_codes(data: bytes, form: CodeFormat, rows: int, columns: int) -> Code
     octets[:, 8 - width :] = np.frombuffer(data, np.uint8).reshape(-1, width)
     words = octets.view("<u8" if form.coding is Coding.UNSIGNED else "<i8")
     codes: Codes = (words >> 64 - 8 * width).astype(np.int64).reshape(rows, columns)
-    _check_range(codes, form)
+    check_range(codes, form)
     return codes
 
 
-def _check_range(codes: Codes, form: CodeFormat) -> None:
+def check_range(codes: Codes, form: CodeFormat) -> None:
     if codes.size and not form.low <= codes.min() <= codes.max() <= form.high:
         raise OutOfRangeError(
             f"codes run from {codes.min()} to {codes.max()}, "
@@ -96,11 +96,40 @@ def _check_range(codes: Codes, form: CodeFormat) -> None:
         )
 
 
-def pack_greeting(board: Description, max_payload_bytes: int) -> bytes:
+def pack_patch(patch: Patch, form: CodeFormat) -> bytes:
+    masked = not patch.chosen.all()
+    head = PATCH.pack(patch.tile, patch.first_row, *patch.values.shape, masked)
+    if not masked:
+        return head + pack_codes(patch.values, form)
+    mask = np.packbits(patch.chosen, axis=None, bitorder="little").tobytes()
+    return head + mask + pack_codes(patch.values[patch.chosen], form)
+
+
+def unpack_patches(data: bytes, form: CodeFormat) -> list[Patch]:
+    patches, at = [], 0
+    while at < len(data):
+        tile, first_row, rows, columns, masked = PATCH.unpack_from(data, at)
+        at, cells = at + PATCH.size, rows * columns
+        if masked > 1 or mask_bytes(cells) > len(data) - at:
+            raise OutOfRangeError(f"a patch of {rows} x {columns} cells is malformed")
+        chosen, values = np.ones(cells, np.bool_), np.zeros(cells, np.int64)
+        if masked:
+            mask = np.frombuffer(data, np.uint8, mask_bytes(cells), at)
+            chosen = np.unpackbits(mask, count=cells, bitorder="little").view(np.bool_)
+            at += mask.size
+        count = int(np.count_nonzero(chosen))
+        start, at = at, at + count * code_bytes(form)
+        values[chosen] = unpack_codes(data[start:at], form, 1, count)[0]
+        shape = rows, columns
+        patches.append(Patch(tile, first_row, values.reshape(shape), chosen.reshape(shape)))
+    return patches
+
+
+def pack_greeting(board: Description, limits: Limits) -> bytes:
     forms = board.weights, board.inputs, board.outputs, board.readings
-    fixed = _GREETING.pack(
+    fixed = GREETING.pack(
         VERSION,
-        max_payload_bytes,
+        *limits,
         board.features,
         board.tiles,
         board.tile_inputs,
@@ -113,18 +142,16 @@ def pack_greeting(board: Description, max_payload_bytes: int) -> bytes:
     return fixed + board.name.encode()
 
 
-def unpack_greeting(payload: bytes) -> tuple[Description, int]:
-    """The board's description, and the largest payload that it takes or sends."""
-    version = int.from_bytes(payload[: _VERSION.size], "little")
+def unpack_greeting(payload: bytes) -> tuple[Description, Limits]:
+    version = int.from_bytes(payload[: GREETING.widths["version"]], "little")
     if version != VERSION:
         raise BridgeError(
             f"the board speaks protocol version {version} and this release speaks {VERSION}; "
             "update the older one"
         )
     try:
-        _, max_payload_bytes, features, tiles, inputs, outputs, *fields, step, limit, reading = (
-            _GREETING.unpack_from(payload)
-        )
+        _, most, buffer, watchdog_ms, *rest = GREETING.unpack_from(payload)
+        features, tiles, inputs, outputs, *fields, step, limit, reading = rest
         forms = [
             CodeFormat(fields[at], Coding(fields[at + 1]), Rounding(fields[at + 2]))
             for at in range(0, len(fields), 3)
@@ -132,7 +159,7 @@ def unpack_greeting(payload: bytes) -> tuple[Description, int]:
     except (struct.error, ValueError) as error:
         raise BridgeError(f"the board's greeting is malformed: {error}") from None
     board = Description(
-        name=printable(payload[_GREETING.size :]),
+        name=printable(payload[GREETING.size :]),
         tiles=tiles,
         tile_inputs=inputs,
         tile_outputs=outputs,
@@ -145,11 +172,12 @@ def unpack_greeting(payload: bytes) -> tuple[Description, int]:
         reading_step=reading,
         features=Feature(features),
     )
-    _check_greeting(board, max_payload_bytes)
-    return board, max_payload_bytes
+    limits = Limits(most, buffer, watchdog_ms)
+    _check_greeting(board, limits)
+    return board, limits
 
 
-def _check_greeting(board: Description, max_payload_bytes: int) -> None:
+def _check_greeting(board: Description, limits: Limits) -> None:
     scales = board.output_step, board.output_limit or 1, board.reading_step
     rules = {
         "tile count and shape must be at least 1": (
@@ -163,12 +191,19 @@ def _check_greeting(board: Description, max_payload_bytes: int) -> None:
         ),
         "steps and limits must be positive": all(0 < scale < math.inf for scale in scales),
         f"payloads of {least_payload_bytes(board)} bytes must fit, for one row or vector": (
-            least_payload_bytes(board) <= max_payload_bytes
+            least_payload_bytes(board) <= limits.max_payload_bytes
+        ),
+        f"the watchdog must wait {LEAST_WATCHDOG_MS} to {MOST_WATCHDOG_MS} ms": (
+            LEAST_WATCHDOG_MS <= limits.watchdog_ms <= MOST_WATCHDOG_MS
         ),
     }
     for rule, holds in rules.items():
         if not holds:
             raise BridgeError(f"the board's greeting is wrong: {rule}")
+
+
+def status_name(status: int) -> str:
+    return {each.value: each.name for each in Status}.get(status, f"status {status}")
 
 
 def printable(text: bytes) -> str:

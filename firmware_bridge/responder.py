@@ -1,108 +1,163 @@
-"""The board's side of the protocol, with no I/O: bytes in, bytes out.
-
-Rules:
-
-- HELLO starts a session. Any other request must belong to it, so a host learns of a reset before
-  it computes on lost weights.
-- A request that repeats the last one gets the last reply again and is not carried out twice.
-- Nothing reaches the device unless all of it is in range.
-"""
+"""The board's side of the protocol, with no I/O. docs/protocol.md numbers its rules."""
 
 import struct
+from collections.abc import Callable
+from contextlib import suppress
 
-from firmware_bridge import messages
-from firmware_bridge.device import Device, Feature
+import numpy as np
+
+from firmware_bridge import layout, messages
+from firmware_bridge.board import LocalBoard, Product, Region
+from firmware_bridge.device import CodeFormat, Device, Feature, Patch
 from firmware_bridge.errors import BridgeError, OutOfRangeError
-from firmware_bridge.frames import MAX_PAYLOAD_BYTES, Frame, Parser, encode
-from firmware_bridge.messages import Operation, Status, pack_codes, unpack_codes
+from firmware_bridge.frames import Frame
+from firmware_bridge.layout import Operation, Status
+from firmware_bridge.messages import Limits, low_bytes, pack_codes, unpack_codes
 
 
 class Responder:
-    def __init__(self, device: Device, max_payload_bytes: int = MAX_PAYLOAD_BYTES) -> None:
-        self._device = device
-        self._board = device.description
-        self._max_payload_bytes = max_payload_bytes
-        self._parser = Parser()
+    def __init__(
+        self,
+        device: Device,
+        limits: Limits,
+        clock: Callable[[], float],
+        on_outputs: Callable[[bool], object] = lambda _: None,
+    ) -> None:
+        """`clock` gives seconds. `on_outputs` is told when the outputs go on or off."""
+        self._board, self._description = LocalBoard(device), device.description
+        self._limits, self._clock, self._on_outputs = limits, clock, on_outputs
+        self.outputs_on = False
         self._session: int | None = None
-        self._last_request: Frame | None = None
-        self._last_reply = b""
-        self._handlers = {
-            Operation.HELLO: self._hello,
+        self._last_change = 0
+        self._failure: bytes | None = None
+        self._watchdog_at_s: float | None = None
+        self._handlers: dict[int, Callable[[bytes], bytes]] = {
             Operation.WRITE: self._write,
             Operation.MULTIPLY: self._multiply,
-            Operation.OUTPUTS_OFF: self._outputs_off,
+            Operation.PING: lambda _: layout.STATE.pack(self.outputs_on),
         }
-        if Feature.READ in self._board.features:
+        if Feature.READ in self._description.features:
             self._handlers[Operation.READ] = self._read
-        if Feature.PULSE in self._board.features:
+        if Feature.PULSE in self._description.features:
             self._handlers[Operation.PULSE] = self._pulse
 
-    def receive(self, data: bytes) -> bytes:
-        """The bytes to send back for these."""
-        frames = self._parser.feed(data)
-        return b"".join(self._answer(f) for f in frames if not f.operation & messages.REPLY)
-
-    def _answer(self, request: Frame) -> bytes:
-        if request.operation == Operation.HELLO:
-            self._session = request.session
-        if request.session != self._session and request.operation != Operation.OUTPUTS_OFF:
-            return _reply(request, Status.NO_SESSION, b"")
-        if request != self._last_request:
-            self._last_request = request
-            self._last_reply = _reply(request, *self._carry_out(request))
-        return self._last_reply
-
-    def _carry_out(self, request: Frame) -> tuple[Status, bytes]:
-        if request.operation not in self._handlers:
-            return Status.UNKNOWN_OPERATION, b""
+    def answer(self, request: Frame) -> Frame | None:
+        if (
+            request.operation & layout.REPLY
+            or len(request.payload) > self._limits.max_payload_bytes
+        ):
+            return None
+        self.tick()
         try:
-            self._check_fits(len(request.payload))
-            return Status.OK, self._handlers[Operation(request.operation)](request.payload)
+            status, payload = self._decide(request)
         except (OutOfRangeError, struct.error) as error:
-            return Status.BAD_REQUEST, str(error).encode()
+            status, payload = Status.BAD_REQUEST, str(error).encode()
         except BridgeError as error:
-            return Status.DEVICE_FAULT, str(error).encode()
+            self._failure = str(error).encode()
+            status, payload = Status.DEVICE_FAULT, self._failure
+            with suppress(BridgeError):
+                self._turn_off()
+        if request.session == self._session:
+            leaving = request.operation == Operation.OUTPUTS_OFF
+            at_s = self._clock() + self._limits.watchdog_ms / 1000
+            self._watchdog_at_s = None if leaving else at_s
+        operation, payload = (
+            request.operation | layout.REPLY,
+            payload[: self._limits.max_payload_bytes],
+        )
+        return Frame(
+            request.session, request.sequence, operation, status, payload, self._last_change
+        )
 
-    def _hello(self, _payload: bytes) -> bytes:
-        return messages.pack_greeting(self._board, self._max_payload_bytes)
+    def tick(self) -> None:
+        """Let the watchdog look at the clock."""
+        if self._watchdog_at_s is not None and self._clock() >= self._watchdog_at_s:
+            self._watchdog_at_s = None
+            try:
+                self._turn_off()
+            except BridgeError as error:
+                self._failure = str(error).encode()
+
+    def _decide(self, request: Frame) -> tuple[Status, bytes]:
+        operation, is_host = request.operation, request.session == self._session
+        if operation == Operation.HELLO:
+            if not is_host and self._watchdog_at_s is not None:
+                return Status.BUSY, b""
+            self._session, self._last_change = request.session, request.last_change
+            self._failure = None
+            self._turn_off()
+            return Status.OK, messages.pack_greeting(self._description, self._limits)
+        if operation == Operation.OUTPUTS_OFF:
+            state = layout.STATE.pack(self.outputs_on)
+            self._turn_off()
+            return Status.OK, state
+        if not is_host:
+            return Status.NO_SESSION, b""
+        if self._failure is not None:
+            return Status.DEVICE_FAULT, self._failure
+        if operation not in self._handlers:
+            return Status.UNKNOWN_OPERATION, b""
+        if operation in layout.CHANGES and request.last_change != self._last_change:
+            return Status.OUT_OF_ORDER, b""
+        reply = self._handlers[operation](request.payload)
+        if operation in layout.CHANGES:
+            self._last_change = request.sequence
+        return Status.OK, reply
 
     def _write(self, payload: bytes) -> bytes:
-        tile, first_row, rows, columns, write_index = messages.WRITE.unpack_from(payload)
-        self._check_region(tile, first_row, rows, columns)
-        codes = unpack_codes(payload[messages.WRITE.size :], self._board.weights, rows, columns)
-        self._device.write(tile, first_row, codes, write_index)
+        (write_index,) = layout.WRITE.unpack_from(payload)
+        patches = self._patches(payload[layout.WRITE.size :], self._description.weights)
+        self._turn_on().write(patches, write_index)
+        return b""
+
+    def _pulse(self, payload: bytes) -> bytes:
+        patches = self._patches(payload, messages.PULSE_COUNTS)
+        self._turn_on().pulse(patches)
         return b""
 
     def _multiply(self, payload: bytes) -> bytes:
-        tile, vectors, inputs, outputs, first_sample = messages.MULTIPLY.unpack_from(payload)
-        self._check_region(tile, 0, inputs, outputs)
-        self._check_fits(vectors * messages.vector_reply_bytes(self._board, outputs))
-        codes = unpack_codes(payload[messages.MULTIPLY.size :], self._board.inputs, vectors, inputs)
-        sums, clipped = self._device.multiply(tile, codes, outputs, first_sample)
-        reply = pack_codes(sums, self._board.outputs)
-        if self._board.output_limit is not None:
-            reply += pack_codes(clipped, messages.CLIP_COUNTS)
-        return reply
+        board = self._description
+        tile, stride, vectors, inputs, outputs, sum_bytes, first_sample = (
+            layout.MULTIPLY.unpack_from(payload)
+        )
+        if not (vectors and inputs and outputs and 1 <= sum_bytes <= layout.MAX_SUM_BYTES):
+            raise OutOfRangeError("vectors, inputs, outputs or sum bytes are out of range")
+        down, across = (inputs - 1) // board.tile_inputs, (outputs - 1) // board.tile_outputs
+        self._check_region(Region(tile + down * stride + across, 0, 1, 1))
+        clip_bytes = messages.clip_count_bytes(board)
+        self._check_fits(vectors * (outputs * sum_bytes + clip_bytes))
+        codes = unpack_codes(payload[layout.MULTIPLY.size :], board.inputs, vectors, inputs)
+        product = Product(tile, stride, codes, outputs, first_sample)
+        ((sums, clipped),) = self._turn_on().multiply([product])
+        counts = low_bytes(np.minimum(clipped, messages.CLIP_COUNTS.high), layout.CLIP_COUNT.size)
+        return np.hstack([low_bytes(sums, sum_bytes), counts[:, :clip_bytes]]).tobytes()
 
     def _read(self, payload: bytes) -> bytes:
-        tile, first_row, rows, columns = messages.REGION.unpack(payload)
-        self._check_region(tile, first_row, rows, columns)
-        self._check_fits(rows * columns * messages.code_bytes(self._board.readings))
-        return pack_codes(self._device.read(tile, first_row, rows, columns), self._board.readings)
+        region, form = Region(*layout.REGION.unpack(payload)), self._description.readings
+        self._check_region(region)
+        self._check_fits(region.rows * region.columns * messages.code_bytes(form))
+        return pack_codes(self._turn_on().read([region])[0], form)
 
-    def _pulse(self, payload: bytes) -> bytes:
-        tile, first_row, rows, columns = messages.REGION.unpack_from(payload)
-        self._check_region(tile, first_row, rows, columns)
-        counts = unpack_codes(payload[messages.REGION.size :], messages.PULSE_COUNTS, rows, columns)
-        self._device.pulse(tile, first_row, counts)
-        return b""
+    def _patches(self, data: bytes, form: CodeFormat) -> list[Patch]:
+        patches = messages.unpack_patches(data, form)
+        for tile, first_row, values, _ in patches:
+            self._check_region(Region(tile, first_row, *values.shape))
+        return patches
 
-    def _outputs_off(self, _payload: bytes) -> bytes:
-        self._device.close()
-        return b""
+    def _turn_on(self) -> LocalBoard:
+        if not self.outputs_on:
+            self.outputs_on = True
+            self._on_outputs(True)
+        return self._board
 
-    def _check_region(self, tile: int, first_row: int, rows: int, columns: int) -> None:
-        board = self._board
+    def _turn_off(self) -> None:
+        self._board.close()
+        if self.outputs_on:
+            self.outputs_on = False
+            self._on_outputs(False)
+
+    def _check_region(self, region: Region) -> None:
+        board, (tile, first_row, rows, columns) = self._description, region
         if not (
             tile < board.tiles
             and 0 < rows <= board.tile_inputs - first_row
@@ -113,13 +168,8 @@ class Responder:
                 f"{board.tiles} tiles of {board.tile_inputs} x {board.tile_outputs}"
             )
 
-    def _check_fits(self, payload_bytes: int) -> None:
-        if payload_bytes > self._max_payload_bytes:
+    def _check_fits(self, reply_bytes: int) -> None:
+        if reply_bytes > self._limits.max_payload_bytes:
             raise OutOfRangeError(
-                f"{payload_bytes} bytes exceed the {self._max_payload_bytes} allowed"
+                f"{reply_bytes} bytes exceed the {self._limits.max_payload_bytes} allowed"
             )
-
-
-def _reply(request: Frame, status: Status, payload: bytes) -> bytes:
-    operation = request.operation | messages.REPLY
-    return encode(Frame(request.session, request.sequence, operation, status, payload))

@@ -1,4 +1,4 @@
-"""Put a responder behind a port that a host can open: a pty, or loopback TCP."""
+"""Put something that answers bytes behind a port that a host can open: a pty, or loopback TCP."""
 
 import os
 import select
@@ -6,73 +6,134 @@ import socket
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Protocol
 
 HAS_PTYS = sys.platform != "win32"
 
-_POLL_S = 0.05
+_POLL_S = 0.02
 _READ_BYTES = 65536
+_MOST_UNSENT_BYTES = 2**20
+_MOST_HOSTS = 8
 
 Respond = Callable[[bytes], bytes]
 
 
-class PtyServer:
+class Service(Protocol):
+    """Its methods, and the functions that it returns, are all called from the server's thread."""
+
+    def connect(self) -> Respond:
+        """For one host: a function from the bytes that it sends to those that it gets."""
+
+    def tick(self) -> None:
+        """Called every few hundredths of a second, with or without a host."""
+
+
+class Pty:
     def __init__(self) -> None:
         import tty  # absent on Windows
 
         # Holding the host's end open keeps the pty alive from one host to the next.
-        self._board_end, self._host_end = os.openpty()
-        tty.setraw(self._host_end)
-        os.set_blocking(self._board_end, False)
-        self.port = os.ttyname(self._host_end)
-
-    def serve(self, respond: Respond, stop: threading.Event) -> None:
-        end = self._board_end
-        _pump(end, lambda size: os.read(end, size), lambda data: os.write(end, data), respond, stop)
+        self.board_end, self.host_end = os.openpty()
+        tty.setraw(self.host_end)
+        self.path = os.ttyname(self.host_end)
 
     def close(self) -> None:
-        os.close(self._board_end)
-        os.close(self._host_end)
+        os.close(self.board_end)
+        os.close(self.host_end)
 
 
-class TcpServer:
-    """Serves one host at a time, on a free port of the loopback interface."""
+@dataclass
+class _Host:
+    read: Callable[[int], bytes]
+    write: Callable[[bytearray], int]
+    close: Callable[[], None]
+    respond: Respond
+    unsent: bytearray = field(default_factory=bytearray)
 
-    def __init__(self) -> None:
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.port = f"socket://127.0.0.1:{self._listener.getsockname()[1]}"
 
-    def serve(self, respond: Respond, stop: threading.Event) -> None:
-        while not stop.is_set():
-            if select.select([self._listener], [], [], _POLL_S)[0]:
-                with suppress(ConnectionError), self._listener.accept()[0] as host:
-                    host.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-                    host.setblocking(False)
-                    _pump(host.fileno(), host.recv, host.send, respond, stop)
+class Server:
+    """Answers from a thread until closed. It never blocks, even on a host that does not read."""
+
+    def __init__(self, service: Service, *, tcp: bool) -> None:
+        self._service, self._stop = service, threading.Event()
+        self._hosts: dict[int, _Host] = {}
+        self._listener = socket.create_server(("127.0.0.1", 0)) if tcp else None
+        if self._listener is not None:
+            number = self._listener.getsockname()[1]
+            self.port = f"socket://127.0.0.1:{number}"
+            """Its name to pyserial."""
+            self.resource = f"TCPIP::127.0.0.1::{number}::SOCKET"
+            """Its name to VISA."""
+        else:
+            pty = Pty()
+            os.set_blocking(end := pty.board_end, False)
+            self._hosts[end] = _Host(
+                partial(os.read, end), partial(os.write, end), pty.close, service.connect()
+            )
+            self.port, self.resource = pty.path, f"ASRL{pty.path}::INSTR"
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
+
+    @property
+    def alive(self) -> bool:
+        return self._thread.is_alive()
 
     def close(self) -> None:
-        self._listener.close()
+        self._stop.set()
+        self._thread.join()
 
+    def _serve(self) -> None:
+        with ExitStack() as closing:
+            listening = [closing.enter_context(self._listener).fileno()] if self._listener else []
+            closing.callback(self._drop_all)
+            while not self._stop.is_set():
+                hosts = self._hosts.items()
+                readable, writable, _ = select.select(
+                    listening + [n for n, host in hosts if len(host.unsent) < _MOST_UNSENT_BYTES],
+                    [n for n, host in hosts if host.unsent],
+                    [],
+                    _POLL_S,
+                )
+                for end in {*readable, *writable}:
+                    if end in listening:
+                        self._accept()
+                    else:
+                        self._exchange(end, end in readable)
+                self._service.tick()
 
-def _pump(
-    descriptor: int,
-    read: Callable[[int], bytes],
-    write: Callable[[bytes], int],
-    respond: Respond,
-    stop: threading.Event,
-) -> None:
-    """Answer until stopped or hung up on. It never blocks, even on a host that does not read."""
-    unsent = b""
-    while not stop.is_set():
-        readable, writable, _ = select.select(
-            [] if unsent else [descriptor], [descriptor] if unsent else [], [], _POLL_S
-        )
-        # A host that opens the port discards its input, which may take back what select promised.
-        with suppress(BlockingIOError):
+    def _accept(self) -> None:
+        assert self._listener is not None
+        with suppress(ConnectionError):
+            link = self._listener.accept()[0]
+            if len(self._hosts) == _MOST_HOSTS:
+                link.close()
+                return
+            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            link.setblocking(False)
+            self._hosts[link.fileno()] = _Host(
+                link.recv, link.send, link.close, self._service.connect()
+            )
+
+    def _exchange(self, end: int, readable: bool) -> None:
+        host = self._hosts[end]
+        try:
             if readable:
-                data = read(_READ_BYTES)
-                if not data:
-                    return
-                unsent = respond(data)
-            if unsent and (readable or writable):
-                unsent = unsent[write(unsent) :]
+                if not (data := host.read(_READ_BYTES)):
+                    raise ConnectionResetError
+                host.unsent += host.respond(data)
+            if host.unsent:
+                del host.unsent[: host.write(host.unsent)]
+        except BlockingIOError:
+            pass  # a host that opens a pty discards its input, taking back what select promised
+        except ConnectionError:
+            self._drop(end)
+
+    def _drop(self, end: int) -> None:
+        self._hosts.pop(end).close()
+
+    def _drop_all(self) -> None:
+        for end in list(self._hosts):
+            self._drop(end)

@@ -11,18 +11,22 @@ from firmware_bridge.errors import BridgeError
 
 DEFAULT_BAUD = 115_200
 
-_POLL_S = 0.02
-_BITS_PER_BYTE = 10  # with the start and stop bits
+POLL_S = 0.002
+BITS_PER_BYTE = 10  # with the start and stop bits
 
 
 class Transport(Protocol):
     name: str
     bytes_per_s: float
 
-    def send(self, data: bytes, timeout_s: float) -> None: ...
+    def send(self, data: bytes, timeout_s: float) -> None:
+        """Whole frames. What has not gone within the timeout is lost, as a damaged frame is."""
 
     def receive(self, expected_bytes: int) -> bytes:
         """Whatever comes within a few milliseconds; at once if `expected_bytes` have come."""
+
+    def complaints(self) -> str:
+        """What else the far end can say about a request that got no answer."""
 
     def close(self) -> None: ...
 
@@ -32,9 +36,9 @@ class SerialTransport:
 
     def __init__(self, port: str, baud: int = DEFAULT_BAUD) -> None:
         self.name = port
-        self.bytes_per_s = baud / _BITS_PER_BYTE
+        self.bytes_per_s = baud / BITS_PER_BYTE
         try:
-            self._port = serial.serial_for_url(port, baud, timeout=_POLL_S, exclusive=True)
+            self._port = serial.serial_for_url(port, baud, timeout=POLL_S, exclusive=True)
         except (OSError, ValueError) as error:
             raise BridgeError(f"cannot open {port}: {_why_not_opened(error)}") from None
 
@@ -43,13 +47,15 @@ class SerialTransport:
             # Setting a timeout reconfigures the port, so it only ever grows.
             if timeout_s > (self._port.write_timeout or 0):
                 self._port.write_timeout = timeout_s
-            # A frame cut short is dropped by the board, and the client sends it again.
             with suppress(serial.SerialTimeoutException):
                 self._port.write(data)
 
     def receive(self, expected_bytes: int) -> bytes:
         with self._noticing_loss():
             return self._port.read(max(expected_bytes, self._port.in_waiting))
+
+    def complaints(self) -> str:
+        return ""
 
     def close(self) -> None:
         self._port.close()

@@ -48,7 +48,7 @@ def test_the_protocol_pages_frames_are_what_the_board_answers():
         bytes.fromhex("".join(line[1:] for line in exchange.splitlines() if line[0] == side))
         for side in "><"
     )
-    assert wires.responder().receive(sent) == answered
+    assert wires.in_bytes(wires.responder())(sent) == answered
 
 
 def test_every_profile_key_is_documented():

@@ -3,17 +3,26 @@
 import os
 import select
 import threading
-from contextlib import contextmanager
+import time
+from contextlib import closing, contextmanager
+from types import SimpleNamespace
 
 from support import profile
 
-from analogsim.chips.served import SimulatedDevice
+from analogsim.chips.emulated import SimulatedDevice
+from firmware_bridge.messages import Limits
 from firmware_bridge.responder import Responder
-from firmware_bridge.server import PtyServer
+from firmware_bridge.server import Server
+from firmware_bridge.services import FrameService
 
 
-def responder(base="fixed8", keys=None, **options):
-    return Responder(SimulatedDevice(profile(keys or {}, base), 0), **options)
+def responder(base="fixed8", keys=None, limits=None, clock=time.monotonic):
+    return Responder(SimulatedDevice(profile(keys or {}, base), 0), limits or Limits(), clock)
+
+
+def in_bytes(board):
+    """A function from the bytes that a board gets to those that it sends."""
+    return FrameService(board).connect()
 
 
 class Wire:
@@ -30,6 +39,9 @@ class Wire:
     def receive(self, expected_bytes):
         data, self.waiting = self.waiting, b""
         return data
+
+    def complaints(self):
+        return ""
 
     def close(self):
         self.closed = True
@@ -48,11 +60,9 @@ def _running(work):
 
 
 @contextmanager
-def on_a_pty(respond):
-    server = PtyServer()
-    with _running(lambda stop: server.serve(respond, stop)):
+def on_a_pty(respond, tick=lambda: None):
+    with closing(Server(SimpleNamespace(connect=lambda: respond, tick=tick), tcp=False)) as server:
         yield f"serial:{server.port}"
-    server.close()
 
 
 @contextmanager
@@ -69,3 +79,10 @@ def babbling_pty():
         yield f"serial:{os.ttyname(host_end)}"
     os.close(board_end)
     os.close(host_end)
+
+
+def wait_until(holds, timeout_s=10):
+    deadline_s = time.monotonic() + timeout_s
+    while not holds():
+        assert time.monotonic() < deadline_s
+        time.sleep(0.02)

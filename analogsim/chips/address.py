@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from importlib.metadata import entry_points
 from pathlib import Path
 from urllib.parse import parse_qsl
@@ -16,33 +17,52 @@ from analogsim.chips.simulated import SimulatedBackend
 from analogsim.errors import AnalogsimError
 from analogsim.files import user_path
 from device_profiles import Profile
+from firmware_bridge.board import Board, LocalBoard
 from firmware_bridge.client import DEFAULT_TIMEOUT_S, Client
-from firmware_bridge.device import Device
-from firmware_bridge.transport import DEFAULT_BAUD, SerialTransport
+from firmware_bridge.trace import Recorder, Replayer
+from firmware_bridge.transport import DEFAULT_BAUD, SerialTransport, Transport
 
 ChipOrAddress = Chip | str | Path | Profile
 
 ENTRY_POINT_GROUP = "analogsim.backends"
+LINKS = "serial", "visa"
 
+_SCHEMES = (*LINKS, "bench", "replay")
 _SCHEME = re.compile(r"([A-Za-z][\w+.-]+):(.*)")  # two letters at least: C: is a drive
-_PORT_NAME = re.compile(r"/dev/.*|COM\d+", re.IGNORECASE)
+_WITHOUT_SCHEME = {
+    "serial": re.compile(r"/dev/.*|COM\d+", re.IGNORECASE),
+    "visa": re.compile(r"(TCPIP|ASRL|USB|GPIB).*::.*", re.IGNORECASE),
+    "replay": re.compile(r"[^:]*\.trace", re.IGNORECASE),
+}
+_EXAMPLES = {
+    "serial": "serial:/dev/ttyUSB0 or serial:COM3",
+    "visa": "visa:TCPIP::127.0.0.1::5025::SOCKET",
+    "bench": "bench:my_bench.toml",
+    "replay": "replay:run.trace",
+}
 
 
 @translated()
-def connect(address: str | Path | Profile, seed: int = 0) -> Chip:
-    """Simulate a profile (a name, a file or a `Profile`), or open a board (`serial:PORT`).
+def connect(
+    address: str | Path | Profile, seed: int = 0, *, record: str | Path | None = None
+) -> Chip:
+    """Simulate a profile (a name, a file or a `Profile`), or open a board by its address.
 
     The seed is a simulated chip's serial number: it fixes its mismatch, faults and noise. A board
-    uses it only where it asks the host for stochastic rounding.
+    uses it only where it asks the host for stochastic rounding. `record` names a new file for all
+    that a board is asked and answers, which `replay:FILE` then repeats.
     """
     seed = checks.seed_number(seed)
-    if isinstance(address, str):
-        if _PORT_NAME.fullmatch(address) and not address.endswith(".toml"):
-            raise AnalogsimError(f'"{address}" looks like a port; write serial:{address}')
-        if (match := _SCHEME.fullmatch(address)) and not user_path("the chip", address).is_file():
-            device = _open_device(match[1].lower(), match[2])
-            return Chip(BoardBackend(device, seed), address, seed, None)
+    if isinstance(address, str) and (parts := scheme_and_rest(address)):
+        open_board = partial(_open_board, *parts)
+        path = None if record is None else user_path("record", record)
+        board = open_board() if path is None else Recorder(path, open_board, address)
+        return Chip(BoardBackend(board, seed), address, seed, None)
     profile = load_profile(address)
+    if record is not None:
+        raise AnalogsimError(
+            f"{profile.name} is simulated, and its seed repeats it; only a board can be recorded"
+        )
     name = profile.name if isinstance(address, Profile) else str(address)
     return Chip(SimulatedBackend(profile, seed), name, seed, profile)
 
@@ -54,33 +74,57 @@ def opened(chip: ChipOrAddress) -> Iterator[Chip]:
         yield connected
 
 
-def _open_device(scheme: str, rest: str) -> Device:
-    if scheme == "serial":
-        return _open_serial(rest)
+def scheme_and_rest(address: str) -> tuple[str, str] | None:
+    """None for a profile."""
+    for scheme, pattern in _WITHOUT_SCHEME.items():
+        if pattern.fullmatch(address) and not address.endswith(".toml"):
+            what = "a recording" if scheme == "replay" else "a port"
+            raise AnalogsimError(f'"{address}" looks like {what}; write {scheme}:{address}')
+    match = _SCHEME.fullmatch(address)
+    if match is None or user_path("the chip", address).is_file():
+        return None
+    scheme, rest = match[1].lower(), match[2]
+    if scheme in _SCHEMES and not rest.partition("?")[0]:
+        what = "port" if scheme in LINKS else "file"
+        raise AnalogsimError(f"the address names no {what}; write {_EXAMPLES[scheme]}")
+    return scheme, rest
+
+
+def open_link(scheme: str, rest: str) -> tuple[Transport, float]:
+    """The transport of a `serial:` or `visa:` address, and its deadline in seconds."""
+    port, _, query = rest.partition("?")
+    options = {"baud": float(DEFAULT_BAUD), "timeout": DEFAULT_TIMEOUT_S}
+    for name, text in parse_qsl(query, keep_blank_values=True):
+        checks.choice(f"an option of {scheme}:{port}", name, options)
+        try:
+            options[name] = float(text)
+        except ValueError:
+            raise AnalogsimError(f'{name} is "{text}" in {scheme}:{rest}; use a number') from None
+    baud = round(checks.number("baud", options["baud"], 300, 1e8))
+    timeout_s = checks.number("timeout (in seconds)", options["timeout"], 0.05, 600)
+    if scheme == "visa":
+        from firmware_bridge.visa_transport import VisaTransport
+
+        return VisaTransport(port, baud, timeout_s), timeout_s
+    if re.fullmatch(r"[\w.-]+:\d+", port):
+        raise AnalogsimError(f'"{port}" looks like a TCP address; write serial:socket://{port}')
+    return SerialTransport(port, baud), timeout_s
+
+
+def _open_board(scheme: str, rest: str) -> Board:
+    if scheme in LINKS:
+        return Client(*open_link(scheme, rest))
+    if scheme == "replay":
+        return Replayer(user_path("the recording", rest))
+    if scheme == "bench":
+        from firmware_bridge.bench.device import open_bench
+
+        return LocalBoard(open_bench(str(user_path("the bench", rest))))
     others = entry_points(group=ENTRY_POINT_GROUP)
     if scheme not in others.names:
-        known = ", ".join(f"{name}:" for name in ["serial", *sorted(others.names)])
+        known = ", ".join(f"{name}:" for name in [*_SCHEMES, *sorted(others.names)])
         raise AnalogsimError(
             f'the address begins "{scheme}:", which is not a known scheme; use {known} '
             "or a profile's name or file"
         )
-    device: Device = others[scheme].load()(rest)
-    return device
-
-
-def _open_serial(rest: str) -> Device:
-    port, _, query = rest.partition("?")
-    if not port:
-        raise AnalogsimError("the address names no port; write serial:/dev/ttyUSB0 or serial:COM3")
-    if re.fullmatch(r"[\w.-]+:\d+", port):
-        raise AnalogsimError(f'"{port}" looks like a TCP address; write serial:socket://{port}')
-    options = {"baud": float(DEFAULT_BAUD), "timeout": DEFAULT_TIMEOUT_S}
-    for name, text in parse_qsl(query, keep_blank_values=True):
-        checks.choice(f"an option of serial:{port}", name, options)
-        try:
-            options[name] = float(text)
-        except ValueError:
-            raise AnalogsimError(f'{name} is "{text}" in serial:{rest}; use a number') from None
-    baud = round(checks.number("baud", options["baud"], 300, 1e8))
-    timeout_s = checks.number("timeout (in seconds)", options["timeout"], 0.05, 600)
-    return Client(SerialTransport(port, baud), timeout_s)
+    return LocalBoard(others[scheme].load()(rest))

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from analogsim.checks import Floats
 from analogsim.kernels.converters import InputRanging
+from firmware_bridge.board import Board
 from firmware_bridge.device import CodeFormat, Feature
 
 
@@ -94,6 +95,10 @@ class Block(Protocol):
 class Backend(Protocol):
     @property
     def spec(self) -> ChipSpec: ...
+
+    @property
+    def board(self) -> Board | None:
+        """What takes the codes, if it is not the simulator."""
 
     def block(self, grid: Grid) -> Block: ...
 

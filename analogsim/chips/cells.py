@@ -13,7 +13,7 @@ from device_profiles import Curve, Profile
 
 
 class Cells:
-    """The synapses under one matrix. Where a method takes `first_row`, it may cover fewer than all.
+    """The synapses under one matrix. A write, pulse or read may cover fewer than all.
 
     An analog cell's level is a share of full scale. A fixed-point cell's is its code.
     """
@@ -37,11 +37,18 @@ class Cells:
         self.changes = 0
         self.weights = empty_panels(*grid.shape)
 
-    def write(self, codes: Floats, write_index: int, first_row: int = 0) -> None:
+    def write(
+        self, codes: Floats, write_index: int, spared: NDArray[np.bool_] | None = None
+    ) -> None:
+        """The `spared` cells stay as they are."""
         draws_at = self._seed, write_index, *self._grid.tile_shape
         step, places = self._level_per_code, self._grid.places
-        cells.store(codes, first_row, step, self._write_noise, draws_at, places, self._levels)
-        self._expose(first_row, *codes.shape)
+        levels = self._levels[: codes.shape[0], : codes.shape[1]]
+        kept = None if spared is None else levels[spared]
+        cells.store(codes, step, self._write_noise, draws_at, places, self._levels)
+        if spared is not None:
+            levels[spared] = kept
+        self._expose(0, *codes.shape)
 
     def pulse(self, counts: NDArray[np.int64], first_row: int = 0) -> None:
         rows, columns = counts.shape

@@ -13,6 +13,7 @@ from analogsim.chips.backend import Backend, ChipSpec
 from analogsim.chips.tiles import TilePool
 from analogsim.errors import AnalogsimError
 from device_profiles import Profile
+from firmware_bridge.board import Board, Traffic
 from firmware_bridge.device import Feature
 
 
@@ -24,6 +25,7 @@ class Chip:
         self.seed = seed
         self.profile = profile
         """What is simulated; None for a board."""
+        self._board: Board | None = backend.board
         self.spec: ChipSpec = backend.spec
         self.residents: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
         """For each network that lives on the chip, the arrays that hold it."""
@@ -37,11 +39,19 @@ class Chip:
 
     @property
     def description(self) -> str:
-        """Says whether results come from a simulation, an emulated board or a board."""
+        """Says whether results come from a simulation, a stand-in, a recording or a board."""
         if self.profile is not None:
             return f"simulated {self.spec.name} (seed {self.seed})"
-        kind = "emulated board" if Feature.EMULATED in self.spec.features else "board"
-        return f"{kind} {self.spec.name} at {self.address}"
+        features, (scheme, _, rest) = self.spec.features, self.address.partition(":")
+        kind = "emulated board" if Feature.EMULATED in features else "board"
+        place = f"replayed from {rest}" if scheme.lower() == "replay" else f"at {self.address}"
+        sums = " (products summed on the host)" if Feature.HOST_SUMS in features else ""
+        return f"{kind} {self.spec.name} {place}{sums}"
+
+    @property
+    def traffic(self) -> Traffic | None:
+        """What has crossed a serial or VISA link so far; None for any other chip."""
+        return None if self._board is None else self._board.traffic
 
     def program(
         self,

@@ -1,133 +1,48 @@
-"""A simulated chip that plays the part of a board."""
+"""Start a stand-in for a board, and give the address to connect to."""
 
-import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from analogsim import checks
-from analogsim.chips.backend import Grid
-from analogsim.chips.circuit import specification
+from analogsim.boundary import translated
+from analogsim.chips.address import LINKS
+from analogsim.chips.emulated import SimulatedDevice
 from analogsim.chips.profiles import load_profile
-from analogsim.chips.simulated import SimulatedBackend, SimulatedBlock
 from analogsim.errors import AnalogsimError
-from analogsim.kernels.converters import InputRanging
 from device_profiles import Profile
-from firmware_bridge.device import CodeFormat, Codes, Description, Feature
-from firmware_bridge.frames import MAX_PAYLOAD_BYTES
-from firmware_bridge.messages import least_payload_bytes
+from firmware_bridge.child import ChildBoard
+from firmware_bridge.device import Patch
+from firmware_bridge.messages import Limits
 from firmware_bridge.responder import Responder
-from firmware_bridge.server import HAS_PTYS, PtyServer, TcpServer
+from firmware_bridge.server import HAS_PTYS, Server
+from firmware_bridge.services import Answerer, FrameService, ScpiService
 
-# The wire has no floats and no infinities, so these stand in for what a profile leaves ideal.
-_WIDE_OPERAND, _WIDE_RESULT, _WIDE_STEP = CodeFormat(24), CodeFormat(48), 2.0**-24
-_WIDE_READING = CodeFormat(32)
-_TILE_SIDE = 1024
-_MOST_TILES, _MOST_CELLS = 65535, 2**27
+DEVICES = "python", "c", "arm", "fpga", "bench"
 
-
-class SimulatedDevice:
-    """A `firmware_bridge` device over simulated tiles, which are made as they are first used."""
-
-    def __init__(self, profile: Profile, seed: int) -> None:
-        self._spec = spec = specification(profile)
-        # The host has rounded the inputs already.
-        self._backend = SimulatedBackend(load_profile(profile, {"dac.rounding": None}), seed)
-        self._blocks: dict[int, SimulatedBlock] = {}
-        inputs, outputs = spec.tile_inputs or _TILE_SIDE, spec.tile_outputs or _TILE_SIDE
-        weights = spec.weights or _WIDE_OPERAND
-        exact = Feature.EXACT in spec.features
-        self.description = Description(
-            name=spec.name,
-            tiles=spec.tiles or min(_MOST_TILES, max(1, _MOST_CELLS // (inputs * outputs))),
-            tile_inputs=inputs,
-            tile_outputs=outputs,
-            weights=weights,
-            inputs=spec.inputs or _WIDE_OPERAND,
-            outputs=spec.outputs or _WIDE_RESULT,
-            output_step=spec.output_step if spec.outputs else _WIDE_STEP,
-            output_limit=spec.output_limit,
-            readings=weights if exact else _WIDE_READING,
-            reading_step=1 / weights.full_scale if exact else _WIDE_STEP,
-            features=spec.features,
-        )
-        if least_payload_bytes(self.description) > MAX_PAYLOAD_BYTES:
-            raise AnalogsimError(
-                f"a row or vector of {spec.name}'s {inputs} x {outputs} tiles does not fit in a "
-                "frame; lower array.inputs and array.outputs to 8192 or less"
-            )
-
-    def write(self, tile: int, first_row: int, codes: Codes, write_index: int) -> None:
-        scale = 1 if self._spec.weights else self.description.weights.full_scale
-        self._block(tile).write(checks.floats(codes / scale), write_index, first_row)
-
-    def multiply(
-        self, tile: int, codes: Codes, outputs: int, first_sample: int
-    ) -> tuple[Codes, Codes]:
-        board = self.description
-        full_scale = float(board.inputs.full_scale)
-        steps = np.full(outputs, self._spec.output_step / board.output_step / full_scale)
-        sums, clipped = np.empty((len(codes), outputs)), np.zeros(len(codes), np.int32)
-        self._block(tile).multiply(
-            checks.floats(codes), InputRanging(full_scale), steps, first_sample, 0, sums, clipped
-        )
-        return _whole(sums, board.outputs), clipped.astype(np.int64)
-
-    def read(self, tile: int, first_row: int, rows: int, columns: int) -> Codes:
-        weights = self._block(tile).read((first_row + rows, columns))[first_row:]
-        return _whole(weights / self.description.reading_step, self.description.readings)
-
-    def pulse(self, tile: int, first_row: int, counts: Codes) -> None:
-        self._block(tile).pulse(counts, first_row)
-
-    def close(self) -> None:
-        self._backend.close()
-
-    def _block(self, tile: int) -> SimulatedBlock:
-        if tile not in self._blocks:
-            shape = self.description.tile_inputs, self.description.tile_outputs
-            block = self._backend.block(Grid(shape, shape, np.array([[[tile]], [[0]]]), 1))
-            block.set_removed(None)  # shows the stuck cells, which no write is needed to reveal
-            self._blocks[tile] = block
-        return self._blocks[tile]
-
-
-def _whole(values: np.ndarray, form: CodeFormat) -> Codes:
-    codes: Codes = np.rint(values).astype(np.int64).clip(form.low, form.high)
-    return codes
+Log = Callable[[str], object]
 
 
 class ServedBoard:
-    """What `serve` returns. It answers from a thread until it is closed."""
+    """What `serve` returns. It answers until it is closed."""
 
-    def __init__(self, profile: Profile, seed: int, tcp: bool) -> None:
-        # Compile the kernels on a spare chip now, so that the first request does not time out.
-        spare, code = SimulatedDevice(profile, seed), np.ones((1, 1), np.int64)
-        spare.write(0, 0, code, 0)
-        spare.multiply(0, code, 1, 0)
-        responder = Responder(SimulatedDevice(profile, seed))
-        self._server = PtyServer() if HAS_PTYS and not tcp else TcpServer()
-        self.address = f"serial:{self._server.port}"
+    def __init__(self) -> None:
+        self.address = ""
         """What to give `connect`."""
-        self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._serve, args=[responder], daemon=True)
-        self._thread.start()
-
-    def _serve(self, responder: Responder) -> None:
-        try:
-            self._server.serve(responder.receive, self._stop)
-        finally:
-            self._server.close()
+        self._parts: list[Any] = []
+        self._closing = ExitStack()
 
     def wait(self) -> None:
         """Block for as long as the board is served."""
-        while self._thread.is_alive():
-            self._thread.join(0.2)  # in short waits, so that Ctrl-C gets through on Windows
+        while all(part.alive for part in self._parts):
+            time.sleep(0.2)
 
     def close(self) -> None:
-        self._stop.set()
-        self._thread.join()
+        self._closing.close()
 
     def __enter__(self) -> Self:
         return self
@@ -135,7 +50,83 @@ class ServedBoard:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _own(self, part: Any) -> Any:
+        self._parts.append(part)
+        self._closing.callback(part.close)
+        return part
 
-def serve(profile: str | Path | Profile, seed: int = 0, *, tcp: bool = False) -> ServedBoard:
-    """Put a simulated chip behind a pty, or loopback TCP if asked or if there are no ptys."""
-    return ServedBoard(load_profile(profile), checks.seed_number(seed), tcp)
+    def _start(
+        self, profile: Profile, seed: int, link: str, device: str, tcp: bool, log: Log | None
+    ) -> str:
+        if device == "bench":
+            from analogsim.chips.emulated_bench import EmulatedBench
+
+            return str(self._own(EmulatedBench(profile, seed)).address)
+        board: Answerer
+        if device == "python":
+            board = _responder(profile, seed, log)
+        else:
+            board = child = self._own(ChildBoard(_command(profile, device), quiet=log is None))
+            if link == "serial" and not tcp:
+                return f"serial:{child.port}"
+        if link == "serial":
+            return f"serial:{self._own(Server(FrameService(board), tcp=tcp)).port}"
+        service = ScpiService(board, profile.name, time.monotonic)
+        return f"visa:{self._own(Server(service, tcp=tcp)).resource}"
+
+
+@translated()
+def serve(
+    profile: str | Path | Profile,
+    seed: int = 0,
+    *,
+    link: str = "serial",
+    device: str = "python",
+    tcp: bool | None = None,
+    log: Log | None = None,
+) -> ServedBoard:
+    """Put a stand-in for a board behind a pty or a loopback TCP port.
+
+    The `device` is the simulator, the reference firmware run natively ("c") or under QEMU ("arm"),
+    the FPGA design's logic, or an emulated bench. By default VISA uses TCP, and serial a pty where
+    there are any. `log` is told when the outputs go on and off; other processes use standard error.
+    """
+    design, seed = load_profile(profile), checks.seed_number(seed)
+    link, device = checks.choice("link", link, LINKS), checks.choice("device", device, DEVICES)
+    tcp = not HAS_PTYS or (link == "visa" if tcp is None else checks.flag("tcp", tcp))
+    served = ServedBoard()
+    try:
+        served.address = served._start(design, seed, link, device, tcp, log)
+    except BaseException:
+        served.close()
+        raise
+    return served
+
+
+def _responder(profile: Profile, seed: int, log: Log | None) -> Responder:
+    # Compile the kernels on a spare chip now, so that the first request does not time out.
+    spare, code = SimulatedDevice(profile, seed), np.ones((1, 1), np.int64)
+    spare.write(Patch(0, 0, code, code > 0), 0)
+    spare.multiply(0, code, 1, 0)
+    spare.read(0, 0, 1, 1)
+    return Responder(
+        SimulatedDevice(profile, seed),
+        Limits(),
+        time.monotonic,
+        lambda on: log and log(f"outputs {'on' if on else 'off'}"),
+    )
+
+
+def _command(profile: Profile, device: str) -> list[str]:
+    if profile.stated() != load_profile("fixed8").stated():
+        raise AnalogsimError(
+            f"the {device} device computes as fixed8 does, and {profile.name} differs; "
+            "serve fixed8 on it, or use the python device"
+        )
+    if device == "fpga":
+        from firmware_bridge.gateware import project as gateware
+
+        return gateware.command()
+    from firmware_bridge.firmware import project as firmware
+
+    return firmware.command("c" if device == "c" else "arm")

@@ -24,6 +24,8 @@ KernelCall = tuple[Callable[..., tuple[int, int]], tuple[Any, ...]]
 
 
 class SimulatedBackend:
+    board = None
+
     def __init__(self, profile: Profile, seed: int) -> None:
         self._profile, self._seed = profile, seed
         self.spec = circuit.specification(profile)

@@ -34,8 +34,9 @@ _profiles.command()(profiles.show)
 _profiles.command()(profiles.check)
 app.add_typer(_profiles, name="profiles")
 
-_board = _group("Work with boards.")
-_board.command()(board.serve)
+_board = _group("Serve a stand-in for a board, check a board, or export firmware for one.")
+for _board_command in board.serve, board.check, board.export:
+    _board.command()(_board_command)
 app.add_typer(_board, name="board")
 
 

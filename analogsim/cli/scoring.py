@@ -27,6 +27,9 @@ DataOption = Annotated[
 ToleranceOption = Annotated[
     float | None, typer.Option(help="Count a row right only if every output is this close.")
 ]
+RecordOption = Annotated[
+    Path | None, typer.Option(help="A new file to record a board in, for --chip replay:FILE.")
+]
 LabelOption = Annotated[str | None, typer.Option(help="The label of the --data file.")]
 
 
@@ -39,12 +42,13 @@ def evaluate(
     data: DataOption = None,
     label: LabelOption = None,
     tolerance: ToleranceOption = None,
+    record: RecordOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Score a saved network on a chip."""
     run = analogsim.load_run(folder)
     rows = run.data if data is None else run.other_data(data, label)
-    with run.connect(chip, seed) as connected:
+    with run.connect(chip, seed, record=record) as connected:
         result = analogsim.evaluate(run.net, rows, connected, tolerance=tolerance)
     show_score(result, connected, run.net, run.epochs, as_json=as_json)
 
@@ -63,6 +67,7 @@ def faults(
     data: DataOption = None,
     label: LabelOption = None,
     tolerance: ToleranceOption = None,
+    record: RecordOption = None,
     out: Annotated[
         Path | None, typer.Option(help="Folder for the plot and table. By default, DIR.")
     ] = None,
@@ -79,7 +84,7 @@ def faults(
     run = analogsim.load_run(folder)
     rows = run.data if data is None else run.other_data(data, label)
     make_folder(out := out or run.folder)
-    with run.connect(chip, chip_seed) as connected, shown_progress() as progress:
+    with run.connect(chip, chip_seed, record=record) as connected, shown_progress() as progress:
         table = analogsim.fault_sweep(
             run.net,
             rows,
@@ -94,7 +99,10 @@ def faults(
     write_whole(csv, table.to_csv(index=False).encode())
     analogsim.plot_faults(table, plot)
     if as_json:
-        print_json({"rows": table_records(table), "plot": str(plot), "table": str(csv)})
+        paths = {"plot": str(plot), "table": str(csv)}
+        print_json(
+            {"rows": table_records(table), "chip_description": connected.description} | paths
+        )
         return
     first = table.iloc[0]
     print_table(fault_rows({f"{first.split} {first.metric} (95% interval)": table}))
@@ -112,7 +120,7 @@ def show_score(
     epochs: int,
     *,
     as_json: bool,
-    **more: str | bool,
+    **more: Any,
 ) -> None:
     metric, value = result.metric
     if as_json:
@@ -123,6 +131,7 @@ def show_score(
                 "rows": result.rows,
                 "clipped": result.clipped._asdict(),
                 "chip": chip.address,
+                "chip_description": chip.description,
                 "chip_seed": chip.seed,
                 "epochs": epochs,
                 "weights_sha256": net.weights_sha256,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import analogsim
-from analogsim.cli.scoring import number_list, show_score
+from analogsim.cli.scoring import RecordOption, number_list, show_score
 from analogsim.cli.terminal import JsonFlag, shown_progress, tell
 from analogsim.errors import AnalogsimError
 
@@ -90,6 +90,7 @@ def train(
     start_from: Annotated[Path | None, _option("Begin with another run's network.")] = None,
     resume: Annotated[bool, _option("Continue the run in --out.", "--resume")] = False,
     overwrite: Annotated[bool, _option("Replace the run in --out.", "--overwrite")] = False,
+    record: RecordOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Train a network through a chip, and save the run."""
@@ -151,10 +152,10 @@ def train(
         )
     )
     if run is not None:
-        connected = run.connect(chip, chip_seed)
+        connected = run.connect(chip, chip_seed, record=record)
     else:
         connected = analogsim.connect(
-            chip or "ideal", (seed or 0) if chip_seed is None else chip_seed
+            chip or "ideal", (seed or 0) if chip_seed is None else chip_seed, record=record
         )
     saving: dict[str, Any] = {"out": out, "resume": resume, "overwrite": overwrite}
     tell(dataset.summary)
@@ -169,8 +170,11 @@ def train(
             tell(f"Stopped. Any finished epochs are in {out}; add --resume to continue.")
             raise
         result = analogsim.evaluate(net, dataset, connected)
-    stopped = {} if history.converged is None else {"converged": history.converged}
-    show_score(result, connected, net, history.epochs, as_json=as_json, **stopped, run=str(out))
+    more: dict[str, Any] = {} if history.converged is None else {"converged": history.converged}
+    if link := history.link_per_step:
+        words = "{:,.0f} bytes sent, {:,.0f} received, {:.3g} round trips, {:.3g} frames lost"
+        more["link_per_step"] = link._asdict() if as_json else words.format(*link)
+    show_score(result, connected, net, history.epochs, as_json=as_json, **more, run=str(out))
 
 
 def _over(saved: dict[str, Any], **given: Any) -> dict[str, Any]:

@@ -55,7 +55,6 @@ def sigmas(curve: SigmaCurve, weights: Values, out: Values) -> None:
 @kernel
 def store(
     codes: Values,
-    first_row: int,
     step: np.float32,
     write_noise: SigmaCurve,
     draws_at: tuple[int, int, int, int],
@@ -66,11 +65,10 @@ def store(
     seed, write_index, tile_inputs, tile_outputs = draws_at
     columns = codes.shape[1]
     draws, spreads = np.empty(columns, np.float32), np.empty(columns, np.float32)
-    for source_row in range(codes.shape[0]):
-        row = first_row + source_row
+    for row in range(codes.shape[0]):
         level = levels[row]
         for column in range(columns):
-            level[column] = codes[source_row, column] * step
+            level[column] = codes[row, column] * step
         if write_noise[0].size:
             _sigmas(write_noise, level, spreads)
             for first in range(0, columns, tile_outputs):

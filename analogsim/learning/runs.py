@@ -60,7 +60,13 @@ class Run:
     def losses(self) -> list[float]:
         return self.checkpoint.losses
 
-    def connect(self, address: str | None = None, seed: int | None = None) -> Chip:
+    def connect(
+        self,
+        address: str | None = None,
+        seed: int | None = None,
+        *,
+        record: str | Path | None = None,
+    ) -> Chip:
         """The chip that it was trained on, or another. The seed is the run's by default."""
         # A stored port is never opened unasked: it may lead to other hardware by now.
         chip = self.profile if address is None else address
@@ -68,7 +74,7 @@ class Run:
             raise AnalogsimError(
                 f"{self.folder} was trained on a board; name the chip or address to use now"
             )
-        return connect(chip, self.chip_seed if seed is None else seed)
+        return connect(chip, self.chip_seed if seed is None else seed, record=record)
 
     def other_data(self, source: str, label: str | None = None) -> Dataset:
         """A file of test rows, read as the training file was."""
@@ -93,6 +99,7 @@ def describe(net: Network, data: Dataset, chip: Chip, training: dict[str, Any]) 
         "chip": {
             "address": chip.address,
             "name": chip.spec.name,
+            "description": chip.description,
             "seed": chip.seed,
             "bits": {
                 part: form and form.bits

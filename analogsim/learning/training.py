@@ -46,6 +46,7 @@ from analogsim.learning.settings import (
 )
 from analogsim.locks import locked
 from analogsim.progress import Progress, silent
+from firmware_bridge.board import Traffic
 
 _SAVE_INTERVAL_S = 1.0  # quick epochs are saved this often, and when training stops
 _ONLY_MEMBER = np.zeros(1, np.int64)
@@ -60,6 +61,8 @@ class History:
     weights_sha256: str
     converged: bool | None
     """Whether every training row came within the tolerance. None if there was no tolerance."""
+    link_per_step: Traffic | None
+    """The mean over this call's steps, on a serial or VISA board."""
 
 
 class _Plan(NamedTuple):
@@ -146,6 +149,7 @@ class _Trainer:
 
     def run(self, folder: Path | None, progress: Progress) -> History:
         before, next_save, converged = self._placement.clipped(), 0.0, self._schedule.converged
+        traffic, first_step = self._chip.traffic, int(self._schedule.steps[0])
         try:
             while self.finished.epochs < self._plan.epochs and not converged[0]:
                 self._losses.append(self._epoch(self.finished.epochs, progress))
@@ -160,10 +164,15 @@ class _Trainer:
                 f"from {self._update.rate:g}"
                 + (", or the cumulative noise" if noise and noise.cumulative else "")
             ) from None
+        except AnalogsimError as error:
+            saved = f" The epochs before it are saved in {folder}, to resume." if folder else ""
+            error.add_note(f"Training stopped in epoch {self.finished.epochs + 1}.{saved}")
+            raise
         finally:
             self.finished.restore(self._net)
             if folder is not None:
                 runs.save(folder, self.finished)
+        link = _per_step(traffic, self._chip.traffic, int(self._schedule.steps[0]) - first_step)
         self._placement.write(self._net.layers, remember=True)
         return History(
             self.finished.epochs,
@@ -171,6 +180,7 @@ class _Trainer:
             self._placement.clipped(since=before),
             self._net.weights_sha256,
             bool(converged[0]) if self._plan.settings.tolerance else None,
+            link,
         )
 
     @np.errstate(over="ignore", invalid="ignore")  # divergence gets a message of its own
@@ -243,6 +253,12 @@ class _Trainer:
             home=self._home,
             chip_counters=self._chip.counters,
         )
+
+
+def _per_step(before: Traffic | None, after: Traffic | None, steps: int) -> Traffic | None:
+    if before is None or after is None or not steps:
+        return None
+    return Traffic(*((now - then) / steps for now, then in zip(after, before, strict=True)))
 
 
 def _run_to_resume(folder: Path | None, *, resume: bool, overwrite: bool) -> runs.Run | None:

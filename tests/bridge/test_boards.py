@@ -9,7 +9,7 @@ from support import RAW, posix_only, profile, refused, run_python, uniform
 
 import analogsim as asim
 from firmware_bridge.frames import Parser
-from firmware_bridge.messages import Operation
+from firmware_bridge.layout import Operation
 
 SMALL = {"array.inputs": 24, "array.outputs": 16}
 STOCHASTIC = {f"{part}.rounding": "stochastic" for part in ("weights", "dac", "adc")}
@@ -94,13 +94,13 @@ def test_a_removal_that_a_board_cannot_make_is_refused_every_time(digits, traine
 @pytest.fixture
 def overheard():
     """The address of a board, and the operations that reach it."""
-    board, parser, operations = wires.responder(), Parser(), []
+    board, parser, operations = wires.in_bytes(wires.responder()), Parser(), []
     with asim.serve("fixed8"):  # compiles the kernels, as a request must not wait for that
         pass
 
     def respond(data):
-        operations.extend(frame.operation for frame in parser.feed(data))
-        return board.receive(data)
+        operations.extend(f.operation for f in parser.feed(data) if f.operation != Operation.PING)
+        return board(data)
 
     with wires.on_a_pty(respond) as address:
         yield address, operations
@@ -116,6 +116,37 @@ def test_weights_stay_on_the_board_between_calls(overheard, digits, trained):
         assert set(operations) == {Operation.MULTIPLY}
 
 
+@pytest.mark.parametrize("chip", ["fixed8", "generic"])
+def test_only_changed_weights_are_sent(chip):
+    w = uniform(100, 100)
+    with asim.serve(chip) as board, asim.connect(board.address) as served:
+        array, twin = served.program(w, **RAW), asim.connect(chip).program(w, **RAW)
+        assert 10_000 < (sent := served.traffic.bytes_sent) < 11_500
+        w[[3, 50, 99], [7, 0, 99]] = 1
+        array.write(w)
+        assert served.traffic.bytes_sent - sent < 250
+        twin.write(w)
+        assert np.array_equal(array(w), twin(w))
+
+
+def test_a_write_replaces_pulsed_weights_though_their_codes_are_the_same():
+    w, counts = uniform(20, 20), 50 * np.eye(20)
+    with asim.serve("generic") as board, asim.connect(board.address) as chip:
+        arrays = chip.program(w, **RAW), asim.connect("generic").program(w, **RAW)
+        for array in arrays:
+            array.pulse(counts)
+            array.write(w)
+        np.testing.assert_allclose(*(array.read() for array in arrays), atol=1e-6)
+
+
+def test_a_training_step_takes_four_round_trips_and_15_kb(digits):
+    with asim.serve("fixed8") as board:
+        link = asim.train(asim.MLP([64, 64, 10]), digits, board.address, epochs=1).link_per_step
+    assert link.round_trips <= 4
+    assert 9_000 < link.bytes_sent + link.bytes_received < 15_500
+    assert asim.train(asim.MLP([64, 10]), digits, epochs=1).link_per_step is None
+
+
 @posix_only
 def test_outputs_go_off_after_ctrl_c_and_when_nobody_closes_the_chip(overheard):
     address, operations = overheard
@@ -128,8 +159,9 @@ def test_outputs_go_off_after_ctrl_c_and_when_nobody_closes_the_chip(overheard):
 
 
 @posix_only
-def test_a_busy_port_is_named_and_its_owner_is_undisturbed():
-    with asim.serve("fixed8") as board, asim.connect(board.address) as owner:
+@pytest.mark.parametrize("link", ["serial", "visa"])
+def test_a_busy_port_is_named_and_its_owner_is_undisturbed(link):
+    with asim.serve("fixed8", link=link) as board, asim.connect(board.address) as owner:
         with refused("another program is using it"):
             asim.connect(board.address)
         assert owner.program([[2]])([3]) == pytest.approx([6])
@@ -148,16 +180,17 @@ def test_silence_garbage_and_echo_each_end_in_a_clear_error():
 
 @posix_only
 def test_the_greeting_is_repeated_until_the_board_has_booted():
-    board, banners = wires.responder(), [b"", b"Booting v1.2\r\n"]
-    with wires.on_a_pty(lambda data: banners.pop(0) if banners else board.receive(data)) as address:
+    board, banners = wires.in_bytes(wires.responder()), [b"", b"Booting v1.2\r\n"]
+    with wires.on_a_pty(lambda data: banners.pop(0) if banners else board(data)) as address:
         with asim.connect(address) as chip:
             assert chip.spec.name == "fixed8"
         assert not banners
 
 
+@pytest.mark.parametrize("link", ["serial", "visa"])
 @pytest.mark.parametrize("tcp", [False, True])
-def test_an_unplugged_board_is_an_error_and_never_zeros(tcp):
-    board = asim.serve("fixed8", tcp=tcp)
+def test_an_unplugged_board_is_an_error_and_never_zeros(link, tcp):
+    board = asim.serve("fixed8", link=link, tcp=tcp)
     with refused("lost the link") as caught, asim.connect(board.address) as chip:
         array = chip.program([[1]])
         board.close()
@@ -167,7 +200,7 @@ def test_an_unplugged_board_is_an_error_and_never_zeros(tcp):
 
 def test_another_package_can_add_a_scheme(tmp_path, monkeypatch):
     (tmp_path / "lab_plugin.py").write_text(
-        "import analogsim\nfrom analogsim.chips.served import SimulatedDevice\n"
+        "import analogsim\nfrom analogsim.chips.emulated import SimulatedDevice\n"
         "def open_board(rest):\n    return SimulatedDevice(analogsim.load_profile(rest), 0)\n"
     )
     (info := tmp_path / "lab_plugin-1.dist-info").mkdir()

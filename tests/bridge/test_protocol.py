@@ -1,25 +1,25 @@
 import random
-import struct
 from contextlib import suppress
 
 import numpy as np
 import pytest
 import wires
+from differential import requests
 from hypothesis import given
 from hypothesis import strategies as st
 
-from firmware_bridge import messages
+from firmware_bridge import layout, messages
 from firmware_bridge.client import Client
-from firmware_bridge.device import CodeFormat, Coding
+from firmware_bridge.device import CodeFormat, Coding, Patch, fixed8
 from firmware_bridge.errors import BridgeError
 from firmware_bridge.frames import Frame, Parser, encode, least_wire_bytes
-from firmware_bridge.messages import Operation, Status
+from firmware_bridge.layout import Operation, Status
+from firmware_bridge.messages import Limits
 
 octets = st.integers(0, 255)
 payloads = st.binary(max_size=600) | st.just(bytes(range(256)) * 2)
-frames = st.builds(
-    Frame, st.integers(0, 2**32 - 1), st.integers(0, 65535), octets, octets, payloads
-)
+words = st.integers(0, 65535)
+frames = st.builds(Frame, st.integers(0, 2**32 - 1), words, octets, octets, payloads, words)
 
 
 @given(st.lists(st.tuples(st.binary(max_size=30), frames), max_size=4), st.integers(1, 900))
@@ -59,9 +59,42 @@ def test_codes_are_little_endian_in_whole_bytes(bits, coding):
         messages.pack_codes(np.array([[form.high + 1]]), form)
 
 
-def ask(board, operation, payload=b"", session=1, sequence=1):
-    (reply,) = Parser().feed(board.receive(encode(Frame(session, sequence, operation, 0, payload))))
-    return reply
+@given(st.integers(1, 9), st.integers(1, 20), st.floats(0, 1), st.integers(0, 99))
+def test_patches_carry_the_chosen_cells_alone(rows, columns, share, seed):
+    rng, form = np.random.default_rng(seed), CodeFormat(12)
+    values, chosen = rng.integers(-2047, 2048, (rows, columns)), rng.random((rows, columns)) < share
+    data = messages.pack_patch(Patch(3, 4, values, chosen), form)
+    assert len(data) == 9 + 2 * chosen.sum() + (not chosen.all()) * -(-chosen.size // 8)
+    for patch in messages.unpack_patches(data * 2, form):
+        assert patch[:2] == (3, 4)
+        assert np.array_equal(patch.chosen, chosen)
+        assert np.array_equal(patch.values, values * chosen)
+
+
+def test_a_fuzzed_stream_never_breaks_the_parser_or_the_board():
+    chance, board, parser, statuses = random.Random(0), wires.responder(), Parser(), set()
+    source, reply = requests(fixed8(65535, emulated=True), Limits(), 0, 6000), None
+    for _ in range(6000):
+        request, reply = source.send(reply), None
+        payload = bytearray(request.payload)
+        for _ in range(chance.randrange(3) if payload else 0):
+            payload[chance.randrange(min(len(payload), 24))] = chance.choice([0, 1, 128, 255])
+        wire = bytearray(encode(request._replace(payload=bytes(payload))))
+        if chance.random() < 0.2:
+            at = chance.randrange(len(wire))
+            wire[at : at + chance.randrange(9)] = chance.randbytes(chance.randrange(9))
+        for frame in parser.feed(bytes(wire)):
+            statuses.add((reply := board.answer(frame)).status)
+        assert parser.held_bytes <= len(wire)
+    assert statuses == set(Status) - {Status.DEVICE_FAULT, Status.BUSY}
+
+
+def ask(board, operation, payload=b"", session=1, sequence=1, last_change=0):
+    return board.answer(Frame(session, sequence, operation, 0, payload, last_change))
+
+
+def one_cell(row, code):
+    return layout.WRITE.pack(0) + layout.PATCH.pack(0, row, 1, 1, 0) + bytes([code])
 
 
 @pytest.mark.parametrize(
@@ -69,13 +102,14 @@ def ask(board, operation, payload=b"", session=1, sequence=1):
     [
         (99, b"", Status.UNKNOWN_OPERATION),
         (Operation.WRITE, b"\0", Status.BAD_REQUEST),
-        (Operation.WRITE, messages.WRITE.pack(0, 0, 1, 1, 0) + b"\x80", Status.BAD_REQUEST),
-        (Operation.WRITE, messages.WRITE.pack(0, 16, 1, 1, 0) + b"\x01", Status.BAD_REQUEST),
-        (Operation.WRITE, messages.WRITE.pack(0, 15, 1, 1, 0) + b"\x01", Status.OK),
-        (Operation.READ, messages.REGION.pack(65535, 0, 1, 1), Status.BAD_REQUEST),
+        (Operation.WRITE, one_cell(0, 128), Status.BAD_REQUEST),
+        (Operation.WRITE, one_cell(16, 1), Status.BAD_REQUEST),
+        (Operation.WRITE, one_cell(15, 1), Status.OK),
+        (Operation.PULSE, layout.PATCH.pack(0, 0, 65535, 65535, 1), Status.BAD_REQUEST),
+        (Operation.READ, layout.REGION.pack(65535, 0, 1, 1), Status.BAD_REQUEST),
         (
             Operation.MULTIPLY,
-            messages.MULTIPLY.pack(0, 2000, 1, 16, 0) + bytes(2000),
+            layout.MULTIPLY.pack(0, 0, 2000, 1, 16, 3, 0) + bytes(2000),
             Status.BAD_REQUEST,
         ),
     ],
@@ -87,87 +121,49 @@ def test_the_board_checks_each_request(operation, payload, status):
     assert ask(board, operation, payload).status == status
 
 
-@given(
-    st.sampled_from(Operation),
-    st.lists(st.sampled_from([0, 1, 2, 17, 65535]), min_size=8, max_size=8),
-    st.binary(max_size=8),
-)
-def test_no_request_breaks_the_board(operation, head, tail):
-    board = wires.responder("generic")
+def test_the_watchdog_turns_outputs_off_and_frees_the_board_but_keeps_the_weights():
+    now = [0.0]
+    board = wires.responder(clock=lambda: now[0])
     ask(board, Operation.HELLO)
-    reply = ask(board, operation, struct.pack("<8H", *head) + tail, sequence=2)
-    assert reply.status in (Status.OK, Status.BAD_REQUEST)
+    ask(board, Operation.WRITE, one_cell(0, 5))
+    now[0] = 0.9
+    assert ask(board, Operation.HELLO, session=2).status == Status.BUSY
+    assert ask(board, Operation.PING).payload == b"\1"
+    now[0] = 1.8
+    ask(board, Operation.PING, session=2)  # a stranger does not feed it
+    assert board.outputs_on
+    now[0] = 2.0
+    board.tick()
+    assert not board.outputs_on
+    assert ask(board, Operation.READ, layout.REGION.pack(0, 0, 1, 1)).payload == b"\5"
+    now[0] = 3.1
+    assert ask(board, Operation.HELLO, session=2).status == Status.OK
 
 
-def test_pulses_apply_exactly_once_over_a_link_that_loses_bytes():
-    board, chance = wires.responder("ideal", {"pulse.step": 0.002}), random.Random(0)
-    damaged = []
-
-    def damage(data):
-        if not data or chance.random() > 0.2:
-            return data
-        damaged.append(at := chance.randrange(len(data)))
-        return data[:at] + chance.choice([b"", b"\x55", b"\x55\x55"]) + data[at + 1 :]
-
-    client = Client(wires.Wire(lambda data: damage(board.receive(damage(data)))), timeout_s=0.4)
-    for _ in range(60):
-        client.pulse(0, 0, np.array([[1, -2]]))
-    assert len(damaged) > 10
-    weights = client.read(0, 0, 1, 2) * client.description.reading_step
-    np.testing.assert_allclose(weights, [[0.12, -0.24]], atol=1e-5)
-
-
-def test_a_late_reply_is_not_taken_for_the_next_answer():
-    board, late = wires.responder(), [b"booting...\r\n"]
-
-    def one_behind(data):
-        late.append(board.receive(data))
-        return late.pop(0)
-
-    client = Client(wires.Wire(one_behind), timeout_s=0.4)
-    client.write(0, 0, np.array([[2]]), 0)
-    assert [client.multiply(0, np.array([[x]]), 1, 0)[0].item() for x in (3, 5)] == [6, 10]
-
-
-def test_small_frames_give_the_same_answers():
-    rng, answers = np.random.default_rng(0), []
-    w, x = rng.integers(-31, 32, (40, 300)), rng.integers(-127, 128, (50, 40))
-    for most in 2100, 65535:
-        client = Client(wires.Wire(wires.responder("generic", max_payload_bytes=most).receive))
-        client.write(1, 0, w, 7)
-        client.pulse(1, 0, w)
-        answers.append([*client.multiply(1, x, 300, 9), client.read(1, 0, 40, 300)])
-    assert all(map(np.array_equal, *answers))
-
-
-def test_a_reset_board_is_noticed_and_its_outputs_are_still_turned_off():
-    wire = wires.Wire(wires.responder().receive)
-    client = Client(wire)
-    wire.respond = wires.responder().receive
-    with pytest.raises(BridgeError, match="was reset.*weights are lost"):
-        client.multiply(0, np.array([[1]]), 1, 0)
-    client.close()
-    assert wire.closed
+def test_the_reference_boards_describe_themselves_as_the_served_fixed8_does():
+    greeting = ask(wires.responder("fixed8", {"array.tiles": 7}), Operation.HELLO).payload
+    assert messages.unpack_greeting(greeting) == (fixed8(7, emulated=True), Limits())
 
 
 @pytest.mark.parametrize(
-    ("at", "replacement", "message"),
+    ("field", "replacement", "message"),
     [
-        (0, b"\x02", "protocol version 2 and this release speaks 1"),
-        (2, b"\x10\0", "payloads of 48 bytes must fit"),
-        (6, b"\0\0", "tile count and shape"),
-        (12, b"\0", "1 to 24 bits"),
-        (13, b"\x09", "malformed"),
-        (24, bytes(8), "must be positive"),
+        ("version", b"\x02", "protocol version 2 and this release speaks 1"),
+        ("max_payload_bytes", b"\x10\0", "payloads of 52 bytes must fit"),
+        ("watchdog_ms", b"\0\0", "watchdog must wait 100 to 2000 ms"),
+        ("tiles", b"\0\0", "tile count and shape"),
+        ("weight_bits", b"\0", "1 to 24 bits"),
+        ("weight_coding", b"\x09", "malformed"),
+        ("output_step", bytes(8), "must be positive"),
     ],
 )
-def test_a_wrong_greeting_is_explained(at, replacement, message):
-    greeting = bytearray(ask(wires.responder(), Operation.HELLO).payload)
-    greeting[at : at + len(replacement)] = replacement
+def test_a_wrong_greeting_is_explained(field, replacement, message):
+    greeting, at = ask(wires.responder(), Operation.HELLO).payload, layout.GREETING.offsets[field]
+    greeting = greeting[:at] + replacement + greeting[at + len(replacement) :]
 
     def respond(data):
         (request,) = Parser().feed(data)
-        return encode(Frame(request.session, request.sequence, 0x81, 0, bytes(greeting)))
+        return encode(Frame(request.session, request.sequence, 0x81, 0, greeting))
 
     wire = wires.Wire(respond)
     with pytest.raises(BridgeError, match=message):
@@ -178,5 +174,5 @@ def test_a_wrong_greeting_is_explained(at, replacement, message):
 @given(st.binary(max_size=80))
 def test_any_greeting_is_understood_or_refused(tail):
     with suppress(BridgeError):
-        board, most = messages.unpack_greeting(b"\x01\0" + tail)
-        assert messages.least_payload_bytes(board) <= most
+        board, limits = messages.unpack_greeting(b"\x01\0" + tail)
+        assert messages.least_payload_bytes(board) <= limits.max_payload_bytes

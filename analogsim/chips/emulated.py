@@ -1,0 +1,129 @@
+"""A simulated chip that plays the part of a board."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from analogsim import checks
+from analogsim.chips.backend import Grid
+from analogsim.chips.circuit import specification
+from analogsim.chips.profiles import load_profile
+from analogsim.chips.simulated import SimulatedBackend, SimulatedBlock
+from analogsim.errors import AnalogsimError
+from analogsim.kernels.converters import InputRanging
+from device_profiles import Profile
+from firmware_bridge.device import CodeFormat, Codes, Description, Feature, Patch
+from firmware_bridge.layout import MAX_PAYLOAD_BYTES
+from firmware_bridge.messages import least_payload_bytes
+
+# The wire has no floats and no infinities, so these stand in for what a profile leaves ideal.
+_WIDE_OPERAND, _WIDE_RESULT, _WIDE_STEP = CodeFormat(24), CodeFormat(48), 2.0**-24
+_WIDE_READING = CodeFormat(32)
+_TILE_SIDE = 1024
+_MOST_TILES, _MOST_CELLS = 65535, 2**27
+
+
+@dataclass
+class _Tile:
+    block: SimulatedBlock
+    codes: NDArray[np.float32]
+    pulsed: NDArray[np.bool_]
+    written: tuple[int, int] = 0, 0
+    """The rows and columns that writes have reached."""
+    write_index: int | None = None
+    """Of a write that the cells have yet to get."""
+
+
+class SimulatedDevice:
+    """A `firmware_bridge` device over simulated tiles, which are made as they are first used.
+
+    The simulator programs every cell at every write, and the host sends only the changed ones. To
+    give the same noise, this keeps a copy of the codes and programs the others again from that.
+    """
+
+    def __init__(self, profile: Profile, seed: int) -> None:
+        self._spec = spec = specification(profile)
+        # The host has rounded the inputs already.
+        self._backend = SimulatedBackend(load_profile(profile, {"dac.rounding": None}), seed)
+        self._tiles: dict[int, _Tile] = {}
+        inputs, outputs = spec.tile_inputs or _TILE_SIDE, spec.tile_outputs or _TILE_SIDE
+        weights = spec.weights or _WIDE_OPERAND
+        exact = Feature.EXACT in spec.features
+        self.description = Description(
+            name=spec.name,
+            tiles=spec.tiles or min(_MOST_TILES, max(1, _MOST_CELLS // (inputs * outputs))),
+            tile_inputs=inputs,
+            tile_outputs=outputs,
+            weights=weights,
+            inputs=spec.inputs or _WIDE_OPERAND,
+            outputs=spec.outputs or _WIDE_RESULT,
+            output_step=spec.output_step if spec.outputs else _WIDE_STEP,
+            output_limit=spec.output_limit,
+            readings=weights if exact else _WIDE_READING,
+            reading_step=1 / weights.full_scale if exact else _WIDE_STEP,
+            features=spec.features,
+        )
+        if least_payload_bytes(self.description) > MAX_PAYLOAD_BYTES:
+            raise AnalogsimError(
+                f"a row or vector of {spec.name}'s {inputs} x {outputs} tiles does not fit in a "
+                "frame; lower array.inputs and array.outputs to 8192 or less"
+            )
+
+    def write(self, patch: Patch, write_index: int) -> None:
+        tile, (rows, columns) = self._tile(patch.tile), patch.values.shape
+        part = slice(patch.first_row, patch.first_row + rows), slice(columns)
+        scale = 1 if self._spec.weights else self.description.weights.full_scale
+        np.copyto(tile.codes[part], patch.values / scale, where=patch.chosen)
+        tile.pulsed[part] &= ~patch.chosen
+        tile.written = max(tile.written[0], part[0].stop), max(tile.written[1], columns)
+        tile.write_index = write_index
+
+    def multiply(
+        self, tile: int, codes: Codes, outputs: int, first_sample: int
+    ) -> tuple[Codes, Codes]:
+        board = self.description
+        full_scale = float(board.inputs.full_scale)
+        steps = np.full(outputs, self._spec.output_step / board.output_step / full_scale)
+        sums, clipped = np.empty((len(codes), outputs)), np.zeros(len(codes), np.int32)
+        self._block(tile).multiply(
+            checks.floats(codes), InputRanging(full_scale), steps, first_sample, 0, sums, clipped
+        )
+        return _whole(sums, board.outputs), clipped.astype(np.int64)
+
+    def read(self, tile: int, first_row: int, rows: int, columns: int) -> Codes:
+        weights = self._block(tile).read((first_row + rows, columns))[first_row:]
+        return _whole(weights / self.description.reading_step, self.description.readings)
+
+    def pulse(self, patch: Patch) -> None:
+        counts = patch.values * patch.chosen
+        self._block(patch.tile).pulse(counts, patch.first_row)
+        pulsed = self._tile(patch.tile).pulsed[patch.first_row :]
+        pulsed[: len(counts), : counts.shape[1]] |= counts != 0
+
+    def close(self) -> None:
+        self._backend.close()
+
+    def _block(self, number: int) -> SimulatedBlock:
+        """A write may come in many frames, so the cells get it when they are next used."""
+        tile = self._tile(number)
+        if tile.write_index is not None:
+            part = slice(tile.written[0]), slice(tile.written[1])
+            tile.block.write(checks.floats(tile.codes[part]), tile.write_index, tile.pulsed[part])
+            tile.write_index = None
+        return tile.block
+
+    def _tile(self, number: int) -> _Tile:
+        if number not in self._tiles:
+            shape = self.description.tile_inputs, self.description.tile_outputs
+            block = self._backend.block(Grid(shape, shape, np.array([[[number]], [[0]]]), 1))
+            block.set_removed(None)  # shows the stuck cells, which no write is needed to reveal
+            self._tiles[number] = _Tile(
+                block, np.zeros(shape, np.float32), np.zeros(shape, np.bool_)
+            )
+        return self._tiles[number]
+
+
+def _whole(values: np.ndarray, form: CodeFormat) -> Codes:
+    codes: Codes = np.rint(values).astype(np.int64).clip(form.low, form.high)
+    return codes

@@ -1,0 +1,260 @@
+"""Try each rule of docs/protocol.md on a board, with frames that a client would never send."""
+
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from firmware_bridge import layout, messages
+from firmware_bridge.device import CodeFormat, Feature, Patch
+from firmware_bridge.errors import BridgeError
+from firmware_bridge.frames import Frame, Parser, encode, least_wire_bytes, stuffed
+from firmware_bridge.layout import Operation, Status
+from firmware_bridge.session import Session
+from firmware_bridge.transport import Transport
+
+
+class Unsuited(Exception):
+    """Why a check does not apply to this board."""
+
+
+def expect(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise BridgeError(otherwise)
+
+
+class LinkChecks:
+    """Each check returns what it showed, or raises `BridgeError` with what went wrong."""
+
+    def __init__(self, transport: Transport, timeout_s: float, *, wear: bool) -> None:
+        self._transport, self._timeout_s, self._parser = transport, timeout_s, Parser()
+        self._session, self._sequence, self._last_change = secrets.randbits(32), 0, 0
+        first = Session(transport, timeout_s)  # it waits for a board that boots, or is busy
+        with suppress(BridgeError):  # a check will say so
+            first.leave()
+        self._board, self._limits = first.description, first.limits
+        self._may_write = wear or Feature.WRITES_WEAR not in self._board.features
+        self.checks: dict[str, Callable[[], str]] = {
+            "frames": self._frames,
+            "damaged frames": self._damaged_frames,
+            "buffer": self._buffer,
+            "sessions": self._sessions,
+            "bad requests": self._bad_requests,
+            "order of changes": self._order_of_changes,
+            "refused changes": self._refused_changes,
+            "outputs off": self._outputs_off,
+            "watchdog": self._watchdog,
+        }
+
+    def begin(self) -> None:
+        """Each check starts afresh, so that one fault does not fail them all."""
+        self._last_change = 0
+        self._expect(Status.OK, "HELLO from the present host", self._frame(Operation.HELLO))
+
+    def end(self) -> None:
+        self._ask(self._frame(Operation.OUTPUTS_OFF))
+
+    def _frames(self) -> str:
+        most = min(self._limits.max_payload_bytes, int(self._transport.bytes_per_s))
+        payloads = {
+            "every byte value": bytes(range(256)),
+            "only zeros": bytes(most),
+            "no zeros": b"\xff" * most,
+            # The frame's last run of non-zeros then ends on each side of a full COBS block.
+            **{f"a run of {n} bytes": b"\0" + b"\1" * n for n in range(248, 256)},
+        }
+        for what, payload in payloads.items():
+            for start in range(0, len(payload), most):
+                ping = self._frame(Operation.PING, payload[start : start + most])
+                self._expect(Status.OK, f"a PING of {len(ping.payload)} bytes with {what}", ping)
+        return f"all byte values and payloads of {most} bytes arrive"
+
+    def _damaged_frames(self) -> str:
+        def ping(length: int, payload: bytes = b"", check: bytes | None = None) -> bytes:
+            _, sequence, *_ = self._frame(Operation.PING)
+            head = layout.HEADER.pack(self._session, sequence, 0, Operation.PING, 0, length)
+            return stuffed(head + payload, check)
+
+        too_long = bytes(self._limits.max_payload_bytes + 1)
+        frames = {
+            "a frame with a wrong CRC": ping(0, check=b"\1\2\3\4"),
+            "a frame longer than its length field": ping(0, b"\0"),
+            "a frame that claims 65,535 bytes": ping(65535, b"\1"),
+            "a reply, as an echo would bring": encode(self._frame(Operation.PING | layout.REPLY)),
+            "a banner": b"\0booting\r\n\xff\xff\0",
+        }
+        if len(too_long) <= min(self._transport.bytes_per_s, layout.MAX_PAYLOAD_BYTES):
+            frames["a frame over the largest payload"] = ping(len(too_long), too_long)
+        for what, data in frames.items():
+            self._transport.send(data, self._timeout_s)
+            time.sleep(0.02)  # a board with no buffer hears nothing while it checks that frame
+            after = self._frame(Operation.PING)
+            replies = self._exchange([after], f"a PING after {what}")
+            expect(len(replies) == 1, f"it answered {what}; drop that in silence")
+        return f"{len(frames)} kinds are dropped, and the next frame is answered"
+
+    def _buffer(self) -> str:
+        room = min(self._limits.buffer_bytes, int(self._transport.bytes_per_s))
+        payload = b"\1" * min(64, self._limits.max_payload_bytes)
+        if not (count := room // least_wire_bytes(len(payload))):
+            raise Unsuited("it declares none, so requests go one at a time, which is slower")
+        burst = [self._product(), *(self._frame(Operation.PING, payload) for _ in range(count))]
+        replies = self._exchange(burst, f"the last of {len(burst)} requests sent at once")
+        expect(
+            [reply.sequence for reply in replies] == [frame.sequence for frame in burst],
+            f"of {len(burst)} requests that fit its buffer of {self._limits.buffer_bytes} bytes, "
+            f"{len(replies)} were answered, or not in order; declare a smaller buffer",
+        )
+        return f"{len(burst)} requests sent at once are answered in order"
+
+    def _sessions(self) -> str:
+        for bit in 0, 31:
+            stranger = self._product()._replace(session=self._session ^ 1 << bit)
+            what = "a request from another session (which is how a host learns of a reset)"
+            self._expect(Status.NO_SESSION, what, stranger)
+        self.begin()
+        hello = self._frame(Operation.HELLO)._replace(session=self._session ^ 1)
+        if (reply := self._ask(hello)).status == Status.OK:
+            self._session = hello.session
+        self._compare(reply, Status.BUSY, "HELLO from a second host")
+        return "strangers get NO_SESSION, and a second host gets BUSY"
+
+    def _bad_requests(self) -> str:
+        board, good, region = self._board, self._product().payload, layout.REGION.pack
+        self._expect(Status.UNKNOWN_OPERATION, "operation 99", self._frame(99))
+        bad = {
+            "a MULTIPLY on a tile past the last": self._product(board.tiles),
+            "a MULTIPLY that is a byte short": self._frame(Operation.MULTIPLY, good[:-1]),
+            "a MULTIPLY that is a byte long": self._frame(Operation.MULTIPLY, good + b"\0"),
+            "a WRITE with half a head": self._frame(Operation.WRITE, b"\0"),
+        }
+        if Feature.READ in board.features:
+            rows, columns = board.tile_inputs, board.tile_outputs
+            bad["a READ past the last row"] = self._frame(Operation.READ, region(0, rows, 1, 1))
+            if columns < 65535:
+                payload = region(0, 0, 1, columns + 1)
+                bad["a READ past the last column"] = self._frame(Operation.READ, payload)
+        for what, frame in bad.items():
+            self._expect(Status.BAD_REQUEST, what, frame)
+        return f"{len(bad) + 1} kinds are refused"
+
+    def _order_of_changes(self) -> str:
+        empty = {Operation.WRITE: layout.WRITE.pack(0)}
+        if Feature.PULSE in self._board.features:
+            empty[Operation.PULSE] = b""
+        for operation, payload in empty.items():
+            first = self._frame(operation, payload)
+            self._expect(Status.OK, f"a {operation.name} of no patches", first)
+            expect(
+                self._last_change == first.sequence,
+                f"after {operation.name} {first.sequence}, its last change is {self._last_change}",
+            )
+            self._expect(Status.OUT_OF_ORDER, f"the same {operation.name} again", first)
+            gap = self._frame(operation, payload)._replace(last_change=first.sequence ^ 256)
+            self._expect(Status.OUT_OF_ORDER, f"a {operation.name} after a lost change", gap)
+        return "a repeated change, and one after a gap, get OUT_OF_ORDER"
+
+    def _refused_changes(self) -> str:
+        board = self._board
+        if Feature.READ | Feature.EXACT not in board.features:
+            raise Unsuited("it needs exact readings")
+        if not self._may_write:
+            raise Unsuited("it wears cells; add --wear")
+
+        def patch(tile: int, value: int, form: CodeFormat = board.weights) -> bytes:
+            return messages.pack_patch(
+                Patch(tile, 0, np.array([[value]]), np.array([[True]])), form
+            )
+
+        def cell() -> bytes:
+            return self._ask(self._frame(Operation.READ, layout.REGION.pack(0, 0, 1, 1))).payload
+
+        head, low, high = layout.WRITE.pack(0), board.weights.low, board.weights.high
+        self._expect(Status.OK, "a WRITE", self._frame(Operation.WRITE, head + patch(0, low)))
+        before = cell()
+        spoilt = self._frame(Operation.WRITE, head + patch(0, high) + patch(board.tiles, high))
+        self._expect(Status.BAD_REQUEST, "a WRITE to a tile past the last", spoilt)
+        expect(cell() == before, "it carried out the good part of a WRITE that it refused")
+        if Feature.PULSE in board.features:
+            pulse = self._frame(Operation.PULSE, patch(0, 1, messages.PULSE_COUNTS))
+            self._expect(Status.OK, "a PULSE", pulse)
+            once = cell()
+            self._ask(pulse)
+            expect(cell() == once, "a PULSE that came twice was applied twice")
+        return "they leave the cells as they were"
+
+    def _outputs_off(self) -> str:
+        for whose, session in ("its host", self._session), ("a stranger", self._session ^ 1):
+            self._turn_outputs_on()
+            off = self._frame(Operation.OUTPUTS_OFF)._replace(session=session)
+            self._expect(Status.OK, f"OUTPUTS_OFF from {whose}", off)
+            expect(not self._outputs_are_on(), f"they are still on after OUTPUTS_OFF from {whose}")
+            self.begin()
+        return "the board says that they go off, whoever asks"
+
+    def _watchdog(self) -> str:
+        wait_s = self._limits.watchdog_ms / 1000
+        self._turn_outputs_on()
+        until_s = time.monotonic() + 1.2 * wait_s
+        while time.monotonic() < until_s:
+            time.sleep(wait_s / 10)
+            state = self._expect(Status.OK, "a PING", self._frame(Operation.PING)).payload
+            expect(any(state), "the outputs went off although PINGs kept coming")
+        time.sleep(1.3 * wait_s + 0.1)
+        expect(
+            not self._outputs_are_on(),
+            f"the outputs are still on after {1.3 * wait_s + 0.1:g} s of silence, though its "
+            f"watchdog is {wait_s:g} s; a killed host would leave them so",
+        )
+        return f"the board says that its outputs go off after {wait_s:g} s of silence"
+
+    def _turn_outputs_on(self) -> None:
+        self._expect(Status.OK, "a MULTIPLY", self._product())
+        state = self._expect(Status.OK, "a PING", self._frame(Operation.PING)).payload
+        expect(state == layout.STATE.pack(1), "PING does not say 1, outputs on, after a MULTIPLY")
+
+    def _outputs_are_on(self) -> bool:
+        """Not by PING: a board that loses its weights with its outputs has ended the session."""
+        state = self._expect(Status.OK, "OUTPUTS_OFF", self._frame(Operation.OUTPUTS_OFF)).payload
+        return state != layout.STATE.pack(0)
+
+    def _product(self, tile: int = 0) -> Frame:
+        form = self._board.inputs
+        head = layout.MULTIPLY.pack(tile, 0, 1, 1, 1, messages.code_bytes(self._board.outputs), 0)
+        code = messages.pack_codes(np.array([[form.is_sign_only]], np.int64), form)
+        return self._frame(Operation.MULTIPLY, head + code)
+
+    def _frame(self, operation: int, payload: bytes = b"") -> Frame:
+        self._sequence = (self._sequence + 259) % 2**16  # so that both its bytes change
+        return Frame(self._session, self._sequence, operation, 0, payload, self._last_change)
+
+    def _expect(self, status: Status, what: str, request: Frame) -> Frame:
+        return self._compare(self._exchange([request], what)[-1], status, what)
+
+    def _compare(self, reply: Frame, status: Status, what: str) -> Frame:
+        got = messages.status_name(reply.status)
+        words = f" ({messages.printable(reply.payload)})" if reply.status and reply.payload else ""
+        expect(reply.status == status, f"{what} got {got}{words}, and should get {status.name}")
+        return reply
+
+    def _ask(self, request: Frame) -> Frame:
+        return self._exchange([request], Operation(request.operation).name)[-1]
+
+    def _exchange(self, requests: Sequence[Frame], what: str) -> list[Frame]:
+        """Every frame that comes, up to the reply to the last request. Nothing is sent twice."""
+        data, last = b"".join(map(encode, requests)), requests[-1]
+        replies: list[Frame] = []
+        wait_s = self._timeout_s + 2 * len(data) / self._transport.bytes_per_s
+        self._transport.send(data, wait_s)
+        deadline_s = time.monotonic() + wait_s
+        while time.monotonic() < deadline_s and len(replies) <= 2 * len(requests):
+            for reply in self._parser.feed(self._transport.receive(least_wire_bytes(0))):
+                if reply.session != self._session and reply.session != last.session:
+                    continue  # late, from the first session
+                replies.append(reply)
+                if reply[:3] == (last.session, last.sequence, last.operation | layout.REPLY):
+                    self._last_change = reply.last_change
+                    return replies
+        raise BridgeError(f"{what} got no answer within {self._timeout_s:g} s")

@@ -1,0 +1,123 @@
+"""Carry frames to a board through VISA, inside SCPI blocks.
+
+The blocks that come back are passed on as they are. Frames delimit and check themselves, so a
+block's head is only noise between them, and a late, damaged or partial block can mislead nobody.
+"""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import pyvisa
+from pyvisa.constants import ResourceAttribute, SerialTermination, StatusCode
+from pyvisa.resources import SerialInstrument, TCPIPSocket
+
+from firmware_bridge import visa
+from firmware_bridge.errors import BridgeError
+from firmware_bridge.messages import printable
+from firmware_bridge.services import EXCHANGE, MAKER, block
+from firmware_bridge.transport import BITS_PER_BYTE, POLL_S
+
+_REPEAT_S = 0.25
+_MOST_READ_BYTES = 2**17
+_IDENTITY = re.compile(rb"^([ -+\--~]+),[ -+\--~]+,[ -+\--~]*,[ -~]*(?=\r?\n)", re.MULTILINE)
+_ERROR = re.compile(rb'-\d+,"[ -~]*"')
+
+
+class VisaTransport:
+    """Sockets and serial ports are streams, and take several queries at once. On the other
+    interfaces a new query would discard the last one's reply, so each is read before the next."""
+
+    def __init__(self, resource: str, baud: int, timeout_s: float) -> None:
+        self.name, self.bytes_per_s = resource, baud / BITS_PER_BYTE
+        self._resource = port = visa.open_resource(resource, baud)
+        self._is_stream = isinstance(port, TCPIPSocket | SerialInstrument)
+        self._unread = b""
+        try:
+            with visa.noticing_loss(resource):
+                port.read_termination = None
+                port.timeout = 1000 * (POLL_S if isinstance(port, TCPIPSocket) else timeout_s)
+                if isinstance(port, TCPIPSocket):  # so that a read gives whatever has come
+                    port.set_visa_attribute(ResourceAttribute.suppress_end_enabled, False)
+                if isinstance(port, SerialInstrument):
+                    port.end_input = SerialTermination.none
+            self._identify(timeout_s)
+        except BaseException:
+            self.close()
+            raise
+
+    def send(self, data: bytes, timeout_s: float) -> None:
+        self._query(EXCHANGE + block(data))
+
+    def receive(self, expected_bytes: int) -> bytes:
+        port = self._resource
+        with self._patiently():
+            if isinstance(port, TCPIPSocket) and expected_bytes:
+                return self._read(expected_bytes)
+            if isinstance(port, SerialInstrument) and (waiting := port.bytes_in_buffer):
+                return self._read(waiting)
+            data, self._unread = self._unread, b""
+            if expected_bytes and not data:
+                time.sleep(POLL_S / 10)
+            return data
+        return b""
+
+    def complaints(self) -> str:
+        with suppress(BridgeError):
+            if error := _ERROR.search(self.ask(b":SYST:ERR?")):
+                return f" (its error queue says {printable(error[0])})"
+        return ""
+
+    def ask(self, query: bytes) -> bytes:
+        """What comes in a moment, or until it ends a line, after a query in plain text."""
+        self._query(query)
+        heard, until_s = b"", time.monotonic() + _REPEAT_S + 200 / self.bytes_per_s
+        while time.monotonic() < until_s and not heard.endswith(b"\n"):
+            heard += self.receive(1)
+        return heard
+
+    def close(self) -> None:
+        with suppress(OSError, pyvisa.Error):  # it may have been unplugged
+            self._resource.close()
+
+    def _identify(self, timeout_s: float) -> None:
+        """Binary data is never sent to an instrument that has not said that it is a board."""
+        deadline_s, heard, strangers = time.monotonic() + timeout_s, b"", []
+        while time.monotonic() < deadline_s:
+            heard = heard[-_MOST_READ_BYTES:] + self.ask(b"*IDN?")
+            identities = list(_IDENTITY.finditer(heard))
+            if re.search(rb"(?i)%b,[ -~]*\r?\n" % MAKER.encode(), heard):
+                return
+            strangers = [match[0] for match in identities]
+            if len(strangers) > len(set(strangers)):  # once might be damage
+                raise BridgeError(
+                    f'{self.name} is "{printable(strangers[-1])}", not a board that answers *IDN? '
+                    f'with "{MAKER},..."; for a source-meter, use a bench: address'
+                )
+        symptom = "bytes but no answer" if heard else "nothing"
+        raise BridgeError(
+            f"{symptom} came from {self.name} within {timeout_s:g} s of *IDN?; check the power, "
+            "the address and the baud rate, or raise ?timeout= for a slow board"
+        )
+
+    def _query(self, query: bytes) -> None:
+        with self._patiently():
+            self._resource.write_raw(query + b"\n")
+            if not self._is_stream:
+                self._unread += self._read(_MOST_READ_BYTES)
+
+    def _read(self, most_bytes: int) -> bytes:
+        port = self._resource
+        with port.ignore_warning(StatusCode.success_max_count_read):
+            return bytes(port.visalib.read(port.session, most_bytes)[0])
+
+    @contextmanager
+    def _patiently(self) -> Iterator[None]:
+        """A timeout is only a lost frame: the session has the deadline."""
+        with visa.noticing_loss(self.name):
+            try:
+                yield
+            except pyvisa.VisaIOError as error:
+                if not visa.is_timeout(error):
+                    raise

@@ -1,0 +1,259 @@
+"""`board check` passes good boards, and catches each of these deliberately broken ones."""
+
+import json
+import re
+import time
+from functools import partial
+
+import numpy as np
+import pytest
+import wires
+from support import posix_only, profile, run
+
+import analogsim as asim
+from analogsim.chips import address, conformance
+from analogsim.chips.emulated import SimulatedDevice
+from firmware_bridge import frames
+from firmware_bridge.device import Patch
+from firmware_bridge.layout import CHANGES, Operation, Status
+from firmware_bridge.messages import Limits
+from firmware_bridge.responder import Responder
+
+QUICK = Limits(2048, 1024, 100)
+SMALL = {"array.inputs": 20, "array.outputs": 12, "array.tiles": 6}
+UNSIGNED = {f"{part}.coding": "unsigned" for part in ("weights", "dac", "adc")}
+GOOD = {
+    "ideal": ("ideal", {}),
+    "generic": ("generic", {}),
+    "fixed8": ("fixed8", {}),
+    "one cell": ("generic", {"array.inputs": 1, "array.outputs": 1, "array.tiles": 1}),
+    "few cells": ("generic", {"array.inputs": 3, "array.outputs": 2, "array.tiles": 2}),
+    "noisy": ("generic", {"noise.mismatch": 0.1, "noise.read": 0.1, "faults.stuck_off": 0.02}),
+    "coarse": ("generic", SMALL | {"weights.bits": 2, "dac.bits": 2, "adc.bits": 5}),
+    "unsigned": ("generic", SMALL | UNSIGNED),
+    "one bit": ("fixed8", {"weights.bits": 1, "dac.bits": 1}),
+    "narrow": ("fixed8", {"fixed_point.accumulator_bits": 17, "adc.bits": 9}),
+    "truncating": ("fixed8", {"weights.rounding": "truncate", "dac.coding": "twos-complement"}),
+}
+
+
+@pytest.fixture
+def check(monkeypatch):
+    """Runs the suite over a wire in memory. The watchdog's check is slow, so it is asked for."""
+
+    def check(respond, watchdog=False, **options):
+        for module in address, conformance:
+            monkeypatch.setattr(module, "open_link", lambda *_: (wires.Wire(respond), 0.3))
+        if not watchdog:
+            monkeypatch.setattr(conformance.LinkChecks, "_watchdog", lambda self: "")
+        return asim.check_board("serial:wire", **options)
+
+    return check
+
+
+def board(base="fixed8", keys=SMALL, kind=Responder, **faults):
+    """Each fault wraps a method of the device."""
+    device = SimulatedDevice(profile(keys, base), 0)
+    for name, fault in faults.items():
+        setattr(device, name, partial(fault, getattr(device, name)))
+    return wires.in_bytes(kind(device, QUICK._replace(max_payload_bytes=8192), time.monotonic))
+
+
+def why(report, name):
+    assert name in report.failed, report.results
+    return next(result.detail for result in report.results if result.name == name)
+
+
+@pytest.mark.parametrize(("base", "keys"), GOOD.values(), ids=GOOD)
+def test_good_chips_pass_whether_simulated_or_served(check, base, keys):
+    for report in asim.check_board(profile(keys, base)), check(board(base, keys)):
+        assert not report.failed, report.results
+        assert {"products", "changing some weights", "reading back"} <= set(report.passed)
+
+
+def mapped(change):
+    return lambda right, *arguments: (change((both := right(*arguments))[0]), both[1])
+
+
+def written(**changes):
+    return lambda right, patch, *rest: right(
+        patch._replace(**{name: change(getattr(patch, name)) for name, change in changes.items()}),
+        *rest,
+    )
+
+
+def stale_rows(right, tile, codes, *rest):
+    return right(tile, np.pad(codes, [(0, 0), (0, 20 - codes.shape[1])], constant_values=99), *rest)
+
+
+def swapped(sums):
+    return sums[:, [1, 0, *range(2, sums.shape[1])]] if sums.shape[1] > 1 else sums
+
+
+ANY = {
+    "sign": ({"multiply": mapped(np.negative)}, "products", "wrong|gain is -"),
+    "swapped outputs": ({"multiply": mapped(swapped)}, "products", r"output 0|outputs \[0, 1\]"),
+    "dead input": (
+        {"multiply": lambda r, t, x, *a: r(t, x * (np.arange(x.shape[1]) != 5), *a)},
+        "products",
+        r"sums are wrong|inputs \[5\]",
+    ),
+    "scale": (
+        {"multiply": mapped(lambda sums: sums // 2)},
+        "products",
+        "sums are wrong|gain is 0.5",
+    ),
+    "ignores the mask": (
+        {"write": written(chosen=np.ones_like)},
+        "changing some weights",
+        "cell|sum",
+    ),
+    "one tile for all": (
+        {"write": written(tile=lambda t: t % 4), "multiply": lambda r, t, *a: r(t % 4, *a)},
+        "separate tiles",
+        "on tile 0",
+    ),
+    "reads rows backwards": ({"read": lambda r, *a: r(*a)[::-1]}, "reading back", "reads back"),
+    "pulses backwards": ({"pulse": written(values=np.negative)}, "pulses", "wrong"),
+    "pulses nothing": ({"pulse": lambda r, patch: None}, "pulses", "wrong|moved the cells"),
+}
+BROKEN = {
+    **{
+        f"{name}, {base}": (base, *case)
+        for name, case in ANY.items()
+        for base in ("fixed8", "generic")
+    },
+    "stuck low bit": ("fixed8", {"write": written(values=lambda v: v | 1)}, "products", "wrong"),
+    "18-bit sums": (
+        "fixed8",
+        {"multiply": mapped(lambda s: s.clip(-(2**17), 2**17))},
+        "full scale",
+        "should be",
+    ),
+    "unused rows on": ("fixed8", {"multiply": stale_rows}, "unused rows", "wrong"),
+    "silent clipping": (
+        "generic",
+        {"multiply": lambda r, *a: ((both := r(*a))[0], 0 * both[1])},
+        "full scale",
+        "not counted as clipped",
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("base", "faults", "name", "message"), BROKEN.values(), ids=BROKEN)
+def test_a_broken_array_is_caught(check, base, faults, name, message):
+    assert re.search(message, why(check(board(base, **faults)), name))
+
+
+class AnySession(Responder):
+    def answer(self, request):
+        if request.operation == Operation.MULTIPLY:
+            self._session = request.session
+        return super().answer(request)
+
+
+class NeverBusy(Responder):
+    def answer(self, request):
+        self._watchdog_at_s = None
+        return super().answer(request)
+
+
+class AnyOrder(Responder):
+    def answer(self, request):
+        in_order = request._replace(last_change=self._last_change)
+        return super().answer(in_order if request.operation in CHANGES else request)
+
+
+class PulsesFirst(Responder):
+    def answer(self, request):
+        reply = super().answer(request)
+        if reply and request.operation == Operation.PULSE and reply.status == Status.OUT_OF_ORDER:
+            self._pulse(request.payload)
+        return reply
+
+
+class Trusting(Responder):
+    def _check_region(self, region):
+        pass
+
+
+class StaysOn(Responder):
+    def _turn_off(self):
+        pass
+
+
+class NoWatchdog(Responder):
+    def tick(self):
+        pass
+
+
+class Deaf(Responder):
+    def answer(self, request):
+        return None if b"\x11" in request.payload[:20] else super().answer(request)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "message"),
+    [
+        (AnySession, "sessions", "got OK, and should get NO_SESSION"),
+        (NeverBusy, "sessions", "second host got OK, and should get BUSY"),
+        (AnyOrder, "order of changes", "the same WRITE again got OK"),
+        (PulsesFirst, "refused changes", "applied twice"),
+        (Trusting, "bad requests", "tile past the last got OK"),
+        (StaysOn, "outputs off", "still on after OUTPUTS_OFF"),
+        (NoWatchdog, "watchdog", "a killed host would leave them so"),
+        (Deaf, "frames", "every byte value got no answer"),
+    ],
+)
+def test_a_broken_rule_is_caught(check, kind, name, message):
+    assert message in why(check(board(kind=kind), watchdog=name == "watchdog"), name)
+
+
+def test_a_board_that_skips_the_crc_or_overstates_its_buffer_is_caught(check):
+    respond = board()
+
+    def resealing(data):
+        pieces = [piece for piece in data.split(b"\0") if piece.endswith(b"\1\2\3\4")]
+        return respond(frames.stuffed(frames.cobs.decode(pieces[0])[:-4]) if pieces else data)
+
+    assert "answered a frame with a wrong CRC" in why(check(resealing), "damaged frames")
+
+    def forgetful(data):
+        return b"".join(respond(frames.encode(f)) for f in frames.Parser().feed(data)[-5:])
+
+    assert "declare a smaller buffer" in why(check(forgetful), "buffer")
+
+
+@pytest.mark.parametrize("base", ["fixed8", "generic"])
+def test_cells_that_wear_are_touched_only_when_that_is_asked_for(check, base):
+    touched = []
+
+    def noted(right, patch: Patch, *rest):
+        touched.append(patch)
+        right(patch, *rest)
+
+    respond = board(base, SMALL | {"array.writes_wear": True}, write=noted, pulse=noted)
+    report = check(respond)
+    assert (touched, report.failed) == ([], [])
+    assert "cells as found" in report.passed
+    assert "products" in report.skipped
+    assert {"products", "pulses"} <= set(check(respond, wear=True).passed)
+
+
+def test_a_check_can_be_replayed(check, tmp_path):
+    live = check(board("generic"), record=tmp_path / "check.trace")
+    replayed = asim.check_board(f"replay:{tmp_path / 'check.trace'}")
+    assert len(replayed.passed) == 10
+    assert set(replayed.results) < set(live.results)
+
+
+@posix_only
+def test_the_command_says_what_failed_and_why():
+    with wires.on_a_pty(board(pulse=lambda r, patch: None)) as port:
+        done = run("board", "check", port, "--json")
+    report = json.loads(done.stdout)
+    assert (done.returncode, "pulses" in report["failed"]) == (1, True)
+    assert "products" in report["passed"]
+    assert any("should be" in check["detail"] for check in report["checks"])
+    assert "9 passed, 0 failed" in run("board", "check", "fixed8").stdout

@@ -1,0 +1,182 @@
+"""The client against the Python board, over wires in memory that misbehave in chosen ways."""
+
+import random
+import time
+
+import numpy as np
+import pytest
+import wires
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import profile
+
+from analogsim.chips.emulated import SimulatedDevice
+from firmware_bridge.board import LocalBoard, Product, Region
+from firmware_bridge.client import Client
+from firmware_bridge.device import Patch
+from firmware_bridge.errors import BridgeError
+from firmware_bridge.frames import Parser, encode
+from firmware_bridge.layout import Operation
+from firmware_bridge.messages import Limits, least_payload_bytes
+from firmware_bridge.responder import Responder
+
+SMALL = {"array.inputs": 6, "array.outputs": 5, "array.tiles": 12}
+ONE = np.array([[1]])
+
+
+def whole(values, tile=0):
+    return Patch(tile, 0, values, np.ones(values.shape, bool))
+
+
+def losing(respond, chance, share):
+    """Loses whole frames, each way."""
+
+    def lose(data):
+        return b"".join(encode(f) for f in Parser().feed(data) if chance.random() >= share)
+
+    return lambda data: lose(respond(lose(data)))
+
+
+@settings(max_examples=30)
+@given(
+    st.sampled_from(["fixed8", "generic"]),
+    st.sampled_from([0, 9, 300, 60000]),
+    st.sampled_from([0, 200, 16384]),
+    st.sampled_from([0, 0.15]),
+    st.integers(0, 999),
+)
+def test_no_frame_size_buffer_or_loss_changes_an_answer(base, spare, buffer, loss, seed):
+    direct = LocalBoard(SimulatedDevice(profile(SMALL, base), 0))
+    limits = Limits(least_payload_bytes(direct.description) + spare, buffer)
+    board = wires.in_bytes(wires.responder(base, SMALL, limits))
+    client, rng = Client(wires.Wire(board)), np.random.default_rng(seed)
+    client._session._transport.respond = losing(board, random.Random(seed), loss)
+    weights, counts = (
+        [
+            Patch(tile, 0, rng.integers(-31, 32, (6, 5)), rng.random((6, 5)) < rng.random() * 2)
+            for tile in range(12)
+        ]
+        for _ in range(2)
+    )
+    inputs, outputs = rng.integers(1, 19), rng.integers(1, 21)
+    products = [Product(0, 4, rng.integers(-127, 128, (7, inputs)), outputs, 5)] * 2
+    answers = []
+    for each in client, direct:
+        each.write([whole(np.zeros((6, 5), int), tile) for tile in range(12)], 2)
+        each.write(weights, 3)
+        each.pulse(counts)
+        sums = [array for pair in each.multiply(products) for array in pair]
+        answers.append(sums + each.read([Region(tile, 1, 5, 4) for tile in range(12)]))
+    client.close()
+    assert all(map(np.array_equal, *answers))
+
+
+def test_requests_never_overrun_the_boards_buffer():
+    board, queue, fullest = wires.in_bytes(wires.responder(limits=Limits(1024, 700))), [], []
+
+    class Slow(wires.Wire):
+        def send(self, data, timeout_s):
+            queue.append(data)
+            fullest.append(sum(map(len, queue[1:])))
+
+        def receive(self, expected_bytes):
+            return board(queue.pop(0)) if queue and expected_bytes else b""
+
+    client = Client(Slow(None))
+    client.write([whole(np.ones((16, 16), int), tile) for tile in range(40)], 0)
+    for inputs, outputs in (16, 16), (500, 1), (640, 16), (1, 600):
+        client.multiply([Product(0, 1, np.ones((60, inputs), int), outputs, 0)])
+    client.read([Region(tile, 0, 16, 16) for tile in range(40)])
+    client.close()
+    assert 500 < max(fullest) <= 700
+
+
+def test_sequence_numbers_wrap_without_confusing_changes():
+    client = Client(wires.Wire(wires.in_bytes(wires.responder())))
+    client.pulse([whole(ONE)])
+    for start in client._session._sequence - 1, 65534:
+        client._session._sequence = start  # as after 65,535 other requests
+        for _ in range(3):
+            client.pulse([whole(ONE)])
+    assert client.read([Region(0, 0, 1, 1)])[0] == 7
+    client.close()
+
+
+def test_a_late_reply_is_not_taken_for_the_next_answer():
+    board, late = wires.in_bytes(wires.responder()), [b"booting...\r\n"]
+
+    def one_behind(data):
+        late.append(board(data))
+        return late.pop(0)
+
+    client = Client(wires.Wire(one_behind), timeout_s=2)
+    client.write([whole(2 * ONE)], 0)
+    assert [client.multiply([Product(0, 0, x * ONE, 1, 0)])[0].codes for x in (3, 5)] == [6, 10]
+    client.close()
+
+
+@pytest.mark.parametrize("arrives", [True, False])
+def test_the_link_works_after_ctrl_c_in_the_middle_of_a_change(arrives):
+    wire = wires.Wire(board := wires.in_bytes(wires.responder()))
+    client = Client(wire)
+
+    def interrupt(data):
+        wire.respond = board
+        wire.waiting += board(data if arrives else data[:9])
+        raise KeyboardInterrupt
+
+    wire.respond = interrupt
+    with pytest.raises(KeyboardInterrupt):
+        client.pulse([whole(10 * ONE)])
+    client.pulse([whole(ONE)])
+    assert client.read([Region(0, 0, 1, 1)])[0] == 1 + 10 * arrives
+    client.close()
+
+
+def test_a_failed_pulse_is_not_repeated_even_if_its_report_is_lost():
+    tries = []
+
+    class Failing(SimulatedDevice):
+        def pulse(self, patch):
+            tries.append(patch)
+            raise BridgeError("the driver is too hot")
+
+    responder = Responder(Failing(profile({}, "fixed8"), 0), Limits(), time.monotonic)
+    board = wires.in_bytes(responder)
+    client = Client(
+        wires.Wire(lambda d: board(d) * (Parser().feed(d)[0].operation != Operation.PULSE))
+    )
+    with pytest.raises(BridgeError, match=r"hardware fault \(the driver is too hot\)"):
+        client.pulse([whole(ONE)])
+    assert len(tries) == 1
+    assert not responder.outputs_on
+    client.close()
+
+
+def test_a_reset_board_is_noticed_and_its_outputs_are_still_turned_off():
+    wire = wires.Wire(wires.in_bytes(wires.responder()))
+    client = Client(wire)
+    wire.respond = wires.in_bytes(wires.responder())
+    with pytest.raises(BridgeError, match="was reset.*weights are lost"):
+        client.multiply([Product(0, 0, ONE, 1, 0)])
+    client.close()
+    assert wire.closed
+
+
+def test_a_board_that_only_answers_pings_meets_the_deadline():
+    board = wires.in_bytes(wires.responder())
+    client = Client(wires.Wire(lambda data: board(data) if len(data) < 25 else b""), timeout_s=0.3)
+    with pytest.raises(BridgeError, match="answers, but every WRITE or its reply was lost"):
+        client.write([whole(ONE)], 0)
+    client.close()
+
+
+def test_the_watchdog_is_fed_while_the_host_computes():
+    responder = wires.responder(limits=Limits(watchdog_ms=500))
+    client = Client(wires.Wire(wires.in_bytes(responder)))
+    client.write([whole(ONE)], 0)
+    time.sleep(1)
+    responder.tick()
+    assert responder.outputs_on
+    client.close()
+    assert not responder.outputs_on
