@@ -23,7 +23,7 @@ PRODUCTS = {
 # What nextpnr calls them in iCE40, and in ECP5 and MachXO2.
 _RESOURCES = {"cells": "ICESTORM_LC|TRELLIS_COMB", "block_rams": "ICESTORM_RAM|DP16KD|DP8KC"}
 _CLOCK = re.compile(r"Max frequency for clock +'(.+)': ([\d.]+) MHz \(\w+ at ([\d.]+) MHz\)")
-_TO_VERILOG = f"read_rtlil {_NAME}.il; proc -norom; opt_clean; write_verilog -noattr {_NAME}.v"
+_TO_VERILOG = f"read_rtlil {_NAME}.il; proc -nomux -norom; write_verilog -noattr {_NAME}.v"
 
 
 def build(top: Elaboratable, platform: Platform, folder: Path) -> dict[str, float | int]:
@@ -62,7 +62,7 @@ def usage(report: str) -> dict[str, int]:
 
 
 def timing(report: str) -> dict[str, float]:
-    """Of the core's clock, which is the slowest. Each clock's last line is the one after routing."""
+    """Of the core's clock, which is the slowest. A clock's last line comes after routing."""
     clocks = {name: (float(got), float(wanted)) for name, got, wanted in _CLOCK.findall(report)}
     if not clocks:
         raise BridgeError("nextpnr did not report how fast the design can run")

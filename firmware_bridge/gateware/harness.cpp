@@ -99,8 +99,7 @@ int main(int argc, char **argv) {
         core.p_rx.set(line.drive());
         core.p_millisecond.set(millisecond);
         core.prev_p_clk.set(false);  // nothing happens on a falling edge, so skip it
-        core.eval();
-        core.commit();
+        core.step();
         cycles++;
         line.listen(core.p_tx.get<bool>());
         quiet_cycles = core.p_busy.get<bool>() || line.is_sending() ? 0 : quiet_cycles + 1;
@@ -115,7 +114,9 @@ int main(int argc, char **argv) {
             counted_until += std::chrono::milliseconds(1);
         }
         quiet_cycles = 0;
-        for (int n = 0; n < cycles_between_polls && quiet_cycles < settling_cycles; n++) tick(false);
+        for (int n = 0; n < cycles_between_polls && quiet_cycles < settling_cycles; n++) {
+            tick(false);
+        }
         is_idle = quiet_cycles >= settling_cycles;
         input_is_open = exchange(line, input_is_open, is_idle ? idle_poll_ms : 0);
         is_idle = is_idle && !line.is_sending();

@@ -69,7 +69,7 @@ def command(bit_cycles: int = _SIMULATED_BIT_CYCLES) -> list[str]:
     """
     bridge = files("firmware_bridge")
     inputs = [bridge / name for name in ("layout.py", "device.py", "messages.py")]
-    inputs += [path for path in (bridge / "gateware").iterdir() if path.is_file()]
+    inputs += [p for p in (bridge / "gateware").iterdir() if p.name.endswith((".py", ".cpp"))]
     sources = {f"sources/{path.name}": path.read_text("utf-8") for path in inputs}
     sources["versions.txt"] = _versions(*_SIMULATION_PACKAGES)
     return [str(toolchain.built("fpga", sources, _compile) / "board"), str(bit_cycles)]

@@ -7,7 +7,7 @@ and the reply's length, and then in earnest. A walk starts when the walker leave
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from amaranth import Cat, Module, Mux, Signal, Value, signed
+from amaranth import Array, Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
@@ -33,9 +33,8 @@ class Walker(wiring.Component):
     def __init__(self, description: Description) -> None:
         super().__init__()
         self._description = description
-        # A region is the start of a patch, and its `masked` stays 0.
-        records = {"patch": fields_of(layout.PATCH), "product": fields_of(layout.MULTIPLY)}
-        self._fields = Signal(data.UnionLayout(records), name="fields")
+        # Bytes, since one wide register is slow to simulate.
+        self._fields = Array(Signal(8, name=f"field_{n}") for n in range(layout.MULTIPLY.size))
         self._cursor = Signal(POSITION, name="cursor")
         self._is_fetched = Signal(name="is_fetched")
         self._total = Signal(_TOTAL, name="total")
@@ -53,6 +52,9 @@ class Walker(wiring.Component):
 
     def _is(self, *operations: Operation) -> Value:
         return self.header.operation.matches(*operations)
+
+    def _fields_as(self, record: layout.Record) -> data.View:
+        return fields_of(record)(Cat(self._fields[: record.size]))
 
     def _require(self, m: Module, *conditions: Value) -> None:
         with m.If(~Cat(conditions).all()):
@@ -86,7 +88,7 @@ class Walker(wiring.Component):
                 m.next = "fields"
 
         with m.State("fields"), self._fetched(m):
-            m.d.sync += self._fields.as_value().word_select(count, 8).eq(self.byte)
+            m.d.sync += self._fields[count].eq(self.byte)
             m.d.sync += cursor.eq(cursor + 1), count.eq(count + 1)
             for operations, record, state in [
                 (layout.CHANGES, layout.PATCH, "region"),
@@ -114,7 +116,7 @@ class Walker(wiring.Component):
                 m.next = "next cell"
             with m.Elif(self.reply.ready):
                 m.d.sync += self._total.eq(self._total >> 8), count.eq(count + 1)
-                with m.If(count + 1 == self._fields.product.sum_bytes):
+                with m.If(count + 1 == self._fields_as(layout.MULTIPLY).sum_bytes):
                     m.d.sync += count.eq(0)
                     m.next = "next column"
 
@@ -126,7 +128,8 @@ class Walker(wiring.Component):
                 m.next = "fields"
 
     def _region_states(self, m: Module) -> None:
-        array, cursor, patch = self.array, self._cursor, self._fields.patch
+        # A region is the start of a patch, and its `masked` stays 0.
+        array, cursor, patch = self.array, self._cursor, self._fields_as(layout.PATCH)
         # Once the region is known to fit a tile, these few bits hold its sizes.
         first_row, rows, columns = (
             size[: _SIDE_BITS + 1] for size in (patch.first_row, patch.rows, patch.columns)
@@ -182,7 +185,7 @@ class Walker(wiring.Component):
 
     def _product_states(self, m: Module) -> None:
         """For each vector and each column of tiles, go down the tiles and add up their outputs."""
-        array, cursor, product = self.array, self._cursor, self._fields.product
+        array, cursor, product = self.array, self._cursor, self._fields_as(layout.MULTIPLY)
         m.submodules.totals = totals = Memory(shape=_TOTAL, depth=TILE_SIDE, init=[])
         earlier, store = totals.read_port(), totals.write_port()
         m.d.comb += earlier.addr.eq(array.column), earlier.en.eq(~store.en)
