@@ -225,6 +225,8 @@ damaged = st.builds(
 @given(st.lists(sound | damaged | payloads, max_size=12), st.integers(1, 300))
 @example([encode(Frame(2**32 - 1, 257, 1, 1, b"\1" * size, 257)) for size in range(610)], 7)
 @example([b"\1" * 70000, encode(PING), encode(PING)[:-1] + b"\1\0", b"\xff" * 70000, b"\0"], 300)
+@example([encode(PING._replace(payload=bytes(LIMITS.max_payload_bytes)))[:-1], b"\1\0"], 1)
+@example([encode(PING)[:-6], b"\6", encode(PING)[-5:]], 1)  # the last block claims a byte more
 def test_the_c_parser_accepts_what_the_python_one_does(pieces, cut):
     stream, parser = b"".join(pieces), Parser()
     found = [f for at in range(0, len(stream), cut) for f in parser.feed(stream[at : at + cut])]
@@ -350,6 +352,11 @@ def test_a_board_that_loses_its_weights_ends_the_session(cause):
     command = [rig(WEIGHTS_SURVIVE_OUTPUTS_OFF=0)]
     assert statuses(command, HELLO, READ, cause, READ, STRANGER)[-2:] == ["NO_SESSION", "OK"]
     assert statuses(command, HELLO, READ, HELLO, SILENCE, READ) == ["OK"] * 4
+
+
+def test_readings_must_fit_the_largest_payload():
+    reads = [READ._replace(payload=layout.REGION.pack(0, 0, rows, 10)) for rows in (10, 11)]
+    assert statuses([rig(READING_BITS=48)], HELLO, *reads) == ["OK", "OK", "BAD_REQUEST"]
 
 
 def test_one_bit_codes_are_signs():
