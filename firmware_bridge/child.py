@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from firmware_bridge.errors import BridgeError
 from firmware_bridge.frames import Frame, Parser, encode
 from firmware_bridge.layout import REPLY, Operation
-from firmware_bridge.server import HAS_PTYS, Pty
+from firmware_bridge.server import Pty
 
 _BOOT_S = 20.0
 _ANSWER_S = 2.0
@@ -30,9 +30,7 @@ _GUARD = (
 class ChildBoard:
     """Behind a pty of its own. A host may open that, or a server may pass it frames."""
 
-    def __init__(self, command: Sequence[str], *, quiet: bool) -> None:
-        if not HAS_PTYS:
-            raise BridgeError("this device needs a pty, which Windows lacks; use WSL, or python")
+    def __init__(self, command: Sequence[str], name: str, *, quiet: bool) -> None:
         self._pty, self._parser = Pty(), Parser()
         self.port = self._pty.path
         lifeline, self._lifeline = os.pipe()
@@ -47,7 +45,7 @@ class ChildBoard:
         os.close(lifeline)
         os.set_blocking(self._pty.host_end, False)
         try:
-            self._wait_for_boot(command[0])
+            self._wait_for_boot(name)
         except BaseException:
             self.close()
             raise
@@ -81,4 +79,4 @@ class ChildBoard:
         deadline_s = time.monotonic() + _BOOT_S
         while not self.answer(Frame(0, 0, Operation.OUTPUTS_OFF), _REPEAT_S):
             if not self.alive or time.monotonic() > deadline_s:
-                raise BridgeError(f"{name} did not start, or does not answer")
+                raise BridgeError(f"the {name} device did not start, or does not answer")

@@ -71,8 +71,7 @@ class Client:
         self, operation: Operation, head: bytes, patches: Sequence[Patch], form: CodeFormat
     ) -> None:
         parts = [part for patch in patches for part in _without_gaps(patch)]
-        sent = sum(int(np.count_nonzero(part.chosen)) for part in parts) * code_bytes(form)
-        self._session.run(operation, parts, partial(_cut_patches, head, form), sent)
+        self._session.run(operation, parts, partial(_cut_patches, head, form), None)
 
     def _cut_region(self, todo: deque[tuple[Region, Codes]], room: Room) -> Request:
         (region, codes), form = todo.popleft(), self.description.readings

@@ -43,15 +43,19 @@ class Pacing:
         self.round_trip_s = min(self.round_trip_s, elapsed_s)
         self.bytes_per_s = max(self.bytes_per_s, busier_way_bytes / max(elapsed_s, 1e-3))
 
-    def room(self, job_bytes: int) -> Room:
+    def room(self, job_bytes: int | None) -> Room:
         """Small frames waste headers. Large ones fill the pipeline late and are oftener lost.
 
-        Each pair of costs is equal, and least in sum, at a geometric mean.
+        Each pair of costs is equal, and least in sum, at a geometric mean. Changes have no
+        `job_bytes`: nothing long comes back, so there is no pipeline to fill.
         """
         most = float(self.limits.max_payload_bytes)
         if self.is_lossy:
             most = min(most, math.sqrt(_OVERHEAD_BYTES * self._bytes_per_loss))
-        wanted = max(math.sqrt(_OVERHEAD_BYTES * job_bytes), self.bytes_per_s * _LEAST_FRAME_S)
+        wanted = self.bytes_per_s * _WINDOW_S
+        if job_bytes is not None:
+            balanced = math.sqrt(_OVERHEAD_BYTES * job_bytes)
+            wanted = min(wanted, max(balanced, self.bytes_per_s * _LEAST_FRAME_S))
         # Two frames must fit in the board's buffer for one to arrive while another is answered.
         overlapping = self.limits.buffer_bytes / 2 - _OVERHEAD_BYTES
         if overlapping > 4 * _OVERHEAD_BYTES:

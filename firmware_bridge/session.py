@@ -81,8 +81,10 @@ class Session:
     def traffic(self) -> Traffic:
         return Traffic(self._bytes_sent, self._bytes_received, self._round_trips, self._frames_lost)
 
-    def run(self, operation: Operation, parts: Sequence[Any], cut: Cut, job_bytes: int) -> None:
-        """Do all the parts, of about `job_bytes` in the busier direction, as one pipeline."""
+    def run(
+        self, operation: Operation, parts: Sequence[Any], cut: Cut, job_bytes: int | None
+    ) -> None:
+        """Do all the parts as one pipeline. `job_bytes` is as `Pacing.room` takes it."""
         if not parts:
             return
         with self._lock:
@@ -140,7 +142,9 @@ class Session:
                     return reply
         raise self._timed_out(operation, self._bytes_received - heard, answered=False)
 
-    def _pipeline(self, operation: Operation, todo: deque[Any], cut: Cut, job_bytes: int) -> None:
+    def _pipeline(
+        self, operation: Operation, todo: deque[Any], cut: Cut, job_bytes: int | None
+    ) -> None:
         flight, pacing = self._flight, self._pacing
         progress_s = activity_s = time.perf_counter()
         heard, answered, probes = self._bytes_received, False, 0

@@ -117,9 +117,9 @@ def _open_board(scheme: str, rest: str) -> Board:
     if scheme == "replay":
         return Replayer(user_path("the recording", rest))
     if scheme == "bench":
-        from firmware_bridge.bench.device import open_bench
+        from firmware_bridge.bench.device import BenchBoard
 
-        return LocalBoard(open_bench(str(user_path("the bench", rest))))
+        return BenchBoard(str(user_path("the bench", rest)))
     others = entry_points(group=ENTRY_POINT_GROUP)
     if scheme not in others.names:
         known = ", ".join(f"{name}:" for name in [*_SCHEMES, *sorted(others.names)])

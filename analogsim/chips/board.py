@@ -47,6 +47,9 @@ class BoardBackend:
         )
 
     def block(self, grid: Grid) -> "BoardBlock":
+        # Analog cells drift, so programming a matrix anew writes them all.
+        if Feature.EXACT not in self.spec.features:
+            self._mirror.forget(grid.places[0].ravel().tolist())
         return BoardBlock(self.board, self._mirror, self._seed, grid)
 
     @translated()
@@ -66,6 +69,10 @@ class Mirror:
         # An emulator draws write noise afresh when it hears of a write, even of no cells.
         self._tells_of_every_write = Feature.EMULATED in features and not exact
         self._mask_bits_per_code = 8 * code_bytes(board.description.weights)
+
+    def forget(self, tiles: list[int]) -> None:
+        for tile in tiles:
+            self._tiles.pop(tile, None)
 
     def known(self, tile: int, shape: tuple[int, ...]) -> NDArray[np.int32]:
         """A view of the tile's top left corner."""

@@ -66,7 +66,9 @@ class ServedBoard:
         if device == "python":
             board = _responder(profile, seed, log)
         else:
-            board = child = self._own(ChildBoard(_command(profile, device), quiet=log is None))
+            board = child = self._own(
+                ChildBoard(_command(profile, device), device, quiet=log is None)
+            )
             if link == "serial" and not tcp:
                 return f"serial:{child.port}"
         if link == "serial":
@@ -80,7 +82,7 @@ def serve(
     profile: str | Path | Profile,
     seed: int = 0,
     *,
-    link: str = "serial",
+    link: str | None = None,
     device: str = "python",
     tcp: bool | None = None,
     log: Log | None = None,
@@ -92,8 +94,11 @@ def serve(
     there are any. `log` is told when the outputs go on and off; other processes use standard error.
     """
     design, seed = load_profile(profile), checks.seed_number(seed)
-    link, device = checks.choice("link", link, LINKS), checks.choice("device", device, DEVICES)
+    is_bench = checks.choice("device", device, DEVICES) == "bench"
+    link = checks.choice("link", link or ("visa" if is_bench else "serial"), LINKS)
     tcp = not HAS_PTYS or (link == "visa" if tcp is None else checks.flag("tcp", tcp))
+    if is_bench and not (link == "visa" and tcp):
+        raise AnalogsimError("the bench's instruments are on VISA sockets; name no link or pty")
     served = ServedBoard()
     try:
         served.address = served._start(design, seed, link, device, tcp, log)
@@ -118,6 +123,8 @@ def _responder(profile: Profile, seed: int, log: Log | None) -> Responder:
 
 
 def _command(profile: Profile, device: str) -> list[str]:
+    if not HAS_PTYS:
+        raise AnalogsimError(f"the {device} device needs a pty, which Windows lacks; use WSL")
     if profile.stated() != load_profile("fixed8").stated():
         raise AnalogsimError(
             f"the {device} device computes as fixed8 does, and {profile.name} differs; "

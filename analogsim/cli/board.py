@@ -13,7 +13,7 @@ from analogsim.errors import AnalogsimError
 def serve(
     profile: Annotated[str, typer.Option(help="A profile's name or file.")],
     seed: Annotated[int, typer.Option(help="The chip's serial number.")] = 0,
-    link: Annotated[str, typer.Option(help="serial or visa.")] = "serial",
+    link: Annotated[str | None, typer.Option(help="serial (default) or visa.")] = None,
     device: Annotated[
         str,
         typer.Option(
@@ -75,7 +75,7 @@ def export(
     from analogsim.chips.export import export_project
 
     if kind == "fpga":
-        tell("Building the bitstream takes up to a few minutes.")
+        tell("Building a bitstream takes half a minute, and a minute more the first time.")
     files, facts = export_project(kind, out, platform=platform, baud=baud, tiles=tiles)
     if as_json:
         print_json({"out": str(out), "files": files} | facts)

@@ -61,7 +61,7 @@ class History:
     weights_sha256: str
     converged: bool | None
     """Whether every training row came within the tolerance. None if there was no tolerance."""
-    link_per_step: Traffic | None
+    link_per_step: Traffic | None = field(compare=False)
     """The mean over this call's steps, on a serial or VISA board."""
 
 

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from firmware_bridge.bench.loader import load_settings
 from firmware_bridge.bench.rig import Cell, Rig
 from firmware_bridge.bench.schema import Settings, Write
+from firmware_bridge.board import LocalBoard
 from firmware_bridge.device import CodeFormat, Codes, Description, Feature, Patch
 from firmware_bridge.errors import BridgeError, OutOfRangeError
 
@@ -80,12 +82,16 @@ class Bench:
         sums = codes @ _result_codes(self._weights(tile, 0, driven))
         return np.rint(sums / _INPUTS.full_scale).astype(np.int64), np.zeros(len(codes), np.int64)
 
-    def pulse(self, patch: Patch) -> None:
+    def checked_counts(self, patch: Patch) -> dict[Cell, int]:
         if not self._settings.up:
             raise BridgeError(f"{self._path} gives no pulses; add [up] and [down] to it")
         counts = self._values(patch)
         for cell, count in counts.items():
             self._rig.check_count(cell, count)
+        return counts
+
+    def pulse(self, patch: Patch) -> None:
+        counts = self.checked_counts(patch)
         with self._rig.in_use():
             for cell, count in counts.items():
                 self._rig.pulse(cell, count)
@@ -176,6 +182,19 @@ class Bench:
         down, across = divmod(tile, self._settings.shape[1] // width)
         top, left = down * height + first_row, across * width
         return [(top + row, left + column) for row, column in np.argwhere(chosen).tolist()]
+
+
+class BenchBoard(LocalBoard):
+    """Refuses too many pulses on any tile before another tile gets one."""
+
+    def __init__(self, path: str) -> None:
+        self._bench = open_bench(path)
+        super().__init__(self._bench)
+
+    def pulse(self, patches: Sequence[Patch]) -> None:
+        for patch in patches:
+            self._bench.checked_counts(patch)
+        super().pulse(patches)
 
 
 def _check_codes(kind: str, codes: Codes, form: CodeFormat) -> None:

@@ -127,6 +127,10 @@ def test_only_changed_weights_are_sent(chip):
         assert served.traffic.bytes_sent - sent < 250
         twin.write(w)
         assert np.array_equal(array(w), twin(w))
+        array.release()
+        sent = served.traffic.bytes_sent
+        served.program(w, **RAW)  # analog cells may have drifted
+        assert (served.traffic.bytes_sent - sent > 10_000) == (chip == "generic")
 
 
 def test_a_write_replaces_pulsed_weights_though_their_codes_are_the_same():

@@ -162,7 +162,7 @@ def statuses(command, *script):
 
 @pytest.mark.parametrize("port", PORTS)
 def test_a_port_answers_as_the_python_board_does(port, capfd):
-    with closing(ChildBoard(port_command(port), quiet=False)) as board:
+    with closing(ChildBoard(port_command(port), port, quiet=False)) as board:
         exchange = partial(board.answer, timeout_s=30)
         description, limits = messages.unpack_greeting(exchange(HELLO).payload)
         assert description == fixed8(description.tiles, emulated=True)
@@ -177,7 +177,7 @@ def test_a_port_answers_as_the_python_board_does(port, capfd):
 
 @pytest.mark.parametrize("port", PORTS)
 def test_the_outputs_go_off_when_the_host_falls_silent(port, capfd):
-    with closing(ChildBoard(port_command(port), quiet=False)) as board:
+    with closing(ChildBoard(port_command(port), port, quiet=False)) as board:
         exchange = partial(board.answer, timeout_s=30)
         exchange(HELLO), exchange(READ)
         assert exchange(PING).payload == b"\1"
