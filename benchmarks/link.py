@@ -1,7 +1,6 @@
 """How much of a wire's rate the link reaches, and what a training step costs on it.
 
-The host, the cable (tests/relay.py) and the board are three processes. Name other devices than
-python as arguments: c, arm, fpga.
+The host, the cable (tests/relay.py) and the board are three processes.
 """
 
 from timing import print_header, print_row  # isort: skip
@@ -50,6 +49,15 @@ def cabled(device: str, link: str, *settings: float) -> Iterator[asim.Chip]:
             board.terminate()
 
 
+def can_serve(device: str) -> bool:
+    try:
+        asim.serve("fixed8", device=device).close()
+    except asim.AnalogsimError as error:
+        print(f"Left out {device}: {error}", file=sys.stderr)
+        return False
+    return True
+
+
 def seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
@@ -87,7 +95,7 @@ def training_step(chip: asim.Chip) -> list[str]:
 def main() -> None:
     work = "16x16 products", "64x64 products", "Writes", "Step", "Bytes a step", "Round trips"
     print_header("Board", "Wire", *work)
-    boards = [(device, "serial", 0.0) for device in sys.argv[1:] or ["python"]]
+    boards = [(device, "serial", 0.0) for device in ("python", "c", "fpga") if can_serve(device)]
     for device, link, damage in [*boards, ("python", "visa", 0.0), ("python", "serial", 0.003)]:
         for baud, latency_s in WIRES:
             with cabled(device, link, baud, latency_s, damage) as chip:

@@ -56,14 +56,13 @@ class ChildBoard:
 
     def answer(self, request: Frame, timeout_s: float = _ANSWER_S) -> Frame | None:
         end, unsent = self._pty.host_end, encode(request)
-        wanted = request.session, request.sequence, request.operation | REPLY
         deadline_s = time.monotonic() + timeout_s
         while (left_s := deadline_s - time.monotonic()) > 0 and not request.operation & REPLY:
             readable, writable, _ = select.select([end], [end] if unsent else [], [], left_s)
             if writable:
                 unsent = unsent[os.write(end, unsent) :]
             for reply in self._parser.feed(os.read(end, 65536) if readable else b""):
-                if reply[:3] == wanted:
+                if reply.answers(request):
                     return reply
         return None
 

@@ -4,3 +4,12 @@ class BridgeError(Exception):
 
 class OutOfRangeError(BridgeError):
     """A size, place or code that the greeting does not allow."""
+
+
+class Unsuited(Exception):
+    """Why a check does not apply to this board."""
+
+
+def expect(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise BridgeError(otherwise)

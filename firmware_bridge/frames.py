@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from cobs import cobs
 
-from firmware_bridge.layout import CHECK, HEADER, MAX_PAYLOAD_BYTES
+from firmware_bridge.layout import CHECK, HEADER, MAX_PAYLOAD_BYTES, REPLY
 
 
 class Frame(NamedTuple):
@@ -21,6 +21,10 @@ class Frame(NamedTuple):
     status: int = 0
     payload: bytes = b""
     last_change: int = 0
+
+    def answers(self, request: "Frame") -> bool:
+        wanted = request.session, request.sequence, request.operation | REPLY
+        return (self.session, self.sequence, self.operation) == wanted
 
 
 def least_wire_bytes(payload_bytes: int) -> int:

@@ -9,20 +9,11 @@ import numpy as np
 
 from firmware_bridge import layout, messages
 from firmware_bridge.device import CodeFormat, Feature, Patch
-from firmware_bridge.errors import BridgeError
+from firmware_bridge.errors import BridgeError, Unsuited, expect
 from firmware_bridge.frames import Frame, Parser, encode, least_wire_bytes, stuffed
 from firmware_bridge.layout import Operation, Status
 from firmware_bridge.session import Session
 from firmware_bridge.transport import Transport
-
-
-class Unsuited(Exception):
-    """Why a check does not apply to this board."""
-
-
-def expect(holds: object, otherwise: str) -> None:
-    if not holds:
-        raise BridgeError(otherwise)
 
 
 class LinkChecks:
@@ -254,7 +245,7 @@ class LinkChecks:
                 if reply.session != self._session and reply.session != last.session:
                     continue  # late, from the first session
                 replies.append(reply)
-                if reply[:3] == (last.session, last.sequence, last.operation | layout.REPLY):
+                if reply.answers(last):
                     self._last_change = reply.last_change
                     return replies
         raise BridgeError(f"{what} got no answer within {self._timeout_s:g} s")

@@ -94,6 +94,8 @@ def check_range(codes: Codes, form: CodeFormat) -> None:
             f"codes run from {codes.min()} to {codes.max()}, "
             f"outside the declared {form.low} to {form.high}"
         )
+    if form.is_sign_only and not codes.all():
+        raise OutOfRangeError("one-bit codes are -1 and 1, never 0")
 
 
 def pack_patch(patch: Patch, form: CodeFormat) -> bytes:

@@ -8,6 +8,7 @@ from firmware_bridge.layout import MULTIPLY
 from firmware_bridge.messages import Limits
 
 _OVERHEAD_BYTES = least_wire_bytes(MULTIPLY.size)
+_LEAST_BYTES = 8 * _OVERHEAD_BYTES
 _USUAL_MOST_BYTES = 4000  # pyvisa-py stalls for 40 ms on a command of over 4,096
 _LEAST_FRAME_S = 0.005  # shorter frames keep the host busier than the wire
 _WINDOW_S = 0.25  # what a Ctrl-C may have to wait for
@@ -29,6 +30,7 @@ class Pacing:
         self.limits = Limits(buffer_bytes=0)
         self.round_trip_s = math.inf
         self._recent_losses = self._recent_bytes = 0.0
+        self._change_bytes = _USUAL_MOST_BYTES / 4
 
     @property
     def is_lossy(self) -> bool:
@@ -43,24 +45,34 @@ class Pacing:
         self.round_trip_s = min(self.round_trip_s, elapsed_s)
         self.bytes_per_s = max(self.bytes_per_s, busier_way_bytes / max(elapsed_s, 1e-3))
 
+    def note_change(self, elapsed_s: float) -> None:
+        """Cells may be far slower to write than the wire is, and each frame has a deadline."""
+        is_quick = elapsed_s - self._change_bytes / self.bytes_per_s < _WINDOW_S
+        wanted = self._change_bytes * (2 if is_quick else 0.5)
+        self._change_bytes = min(max(wanted, _LEAST_BYTES), _USUAL_MOST_BYTES)
+
     def room(self, job_bytes: int | None) -> Room:
         """Small frames waste headers. Large ones fill the pipeline late and are oftener lost.
 
         Each pair of costs is equal, and least in sum, at a geometric mean. Changes have no
         `job_bytes`: nothing long comes back, so there is no pipeline to fill.
         """
-        most = float(self.limits.max_payload_bytes)
+        # Only a whole frame feeds the watchdog.
+        in_time = self.bytes_per_s * self.limits.watchdog_ms / 2000 - _OVERHEAD_BYTES
+        most = min(self.limits.max_payload_bytes, max(1, in_time))
         if self.is_lossy:
             most = min(most, math.sqrt(_OVERHEAD_BYTES * self._bytes_per_loss))
         wanted = self.bytes_per_s * _WINDOW_S
-        if job_bytes is not None:
+        if job_bytes is None:
+            wanted = min(wanted, self._change_bytes)
+        else:
             balanced = math.sqrt(_OVERHEAD_BYTES * job_bytes)
             wanted = min(wanted, max(balanced, self.bytes_per_s * _LEAST_FRAME_S))
         # Two frames must fit in the board's buffer for one to arrive while another is answered.
-        overlapping = self.limits.buffer_bytes / 2 - _OVERHEAD_BYTES
-        if overlapping > 4 * _OVERHEAD_BYTES:
+        overlapping = self.limits.buffer_bytes / 2 - 2 * _OVERHEAD_BYTES
+        if overlapping > _LEAST_BYTES:
             wanted = min(wanted, overlapping)
-        return Room(int(min(max(wanted, 8 * _OVERHEAD_BYTES), most, _USUAL_MOST_BYTES)), int(most))
+        return Room(int(min(max(wanted, _LEAST_BYTES), most, _USUAL_MOST_BYTES)), int(most))
 
     def window_bytes(self, *, changes: bool) -> float:
         """How much may be on its way. A lost change takes all that follow it with it."""

@@ -1,7 +1,11 @@
-"""What every emulated SCPI instrument needs, with no I/O: headers and the error queue."""
+"""The parts of SCPI that hosts and emulators share, with no I/O: headers, blocks and errors."""
 
 import re
 from collections import deque
+
+MAKER = "analogsim"
+"""The first field of a board's answer to `*IDN?`."""
+EXCHANGE = b":BOAR:EXCH? "
 
 COMMAND_ERROR = -100, "Command error"
 UNDEFINED_HEADER = -113, "Undefined header"
@@ -17,6 +21,12 @@ def header(spelling: str) -> re.Pattern[str]:
     """For `fullmatch`: every spelling of a header such as `:SYSTem:ERRor[:NEXT]?`."""
     escaped = re.escape(spelling.removeprefix(":")).replace(r"\[", "(?:").replace(r"\]", ")?")
     return re.compile(":?" + re.sub("[a-z]+", r"(?:\g<0>)?", escaped), re.IGNORECASE)
+
+
+def block(data: bytes) -> bytes:
+    """An IEEE 488.2 definite-length block."""
+    length = str(len(data))
+    return f"#{len(length)}{length}".encode() + data
 
 
 class ErrorQueue:

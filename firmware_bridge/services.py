@@ -8,10 +8,7 @@ from typing import Protocol
 from firmware_bridge import scpi
 from firmware_bridge.frames import Frame, Parser, encode
 from firmware_bridge.layout import Operation
-
-MAKER = "analogsim"
-"""The first field of a board's answer to `*IDN?`."""
-EXCHANGE = b":BOAR:EXCH? "
+from firmware_bridge.scpi import EXCHANGE, MAKER, block
 
 _MOST_COMMAND_BYTES = 256
 _MOST_BLOCK_BYTES = 2**17
@@ -28,12 +25,6 @@ class Answerer(Protocol):
     def answer(self, request: Frame) -> Frame | None: ...
 
     def tick(self) -> None: ...
-
-
-def block(data: bytes) -> bytes:
-    """An IEEE 488.2 definite-length block."""
-    length = str(len(data))
-    return f"#{len(length)}{length}".encode() + data
 
 
 class FrameService:

@@ -26,7 +26,7 @@ from firmware_bridge.errors import BridgeError
 from firmware_bridge.frames import Frame, Parser, encode, least_wire_bytes
 from firmware_bridge.layout import CHANGES, GREETING, REPLY, STATE, Operation, Status
 from firmware_bridge.pacing import Pacing, Room
-from firmware_bridge.transport import Transport
+from firmware_bridge.transport import Transport, no_answer
 
 _REPEAT_S = 0.25
 _BUSY_S = messages.MOST_WATCHDOG_MS / 1000 + 2 * _REPEAT_S  # a killed host's session ends by then
@@ -54,6 +54,11 @@ class _Sent:
     """A probe, if nothing depends on it any more."""
     bytes_out: int
     bytes_back: int
+    may_overrun: bool = False
+    """A probe that the board's buffer had no room for, so that its loss says nothing."""
+
+    def is_answered_by(self, reply: Frame) -> bool:
+        return (reply.sequence, reply.operation) == (self.sequence, self.operation | REPLY)
 
 
 class Session:
@@ -125,7 +130,7 @@ class Session:
 
     def _ask(self, operation: Operation, reply_bytes: int) -> Frame:
         """For a request that does no harm if it is repeated."""
-        wire_s = 2 * least_wire_bytes(reply_bytes) / self._pacing.bytes_per_s
+        wire_s = 2 * self._wire_s(reply_bytes)
         heard, asked_s = self._bytes_received, {}
         next_try_s = now_s = time.perf_counter()
         deadline_s = now_s + self._timeout_s + 4 * wire_s
@@ -155,12 +160,16 @@ class Session:
                 flight.append(self._send(operation, cut(todo, room)))
                 activity_s, probes = time.perf_counter(), 0
             elif self._is_time_to_probe(time.perf_counter() - activity_s, probes, bool(todo)):
-                flight.append(self._send(Operation.PING, _PROBE))
+                flight.append(probe := self._send(Operation.PING, _PROBE))
+                waiting_bytes = sum(sent.bytes_out for sent in flight) - flight[0].bytes_out
+                probe.may_overrun = waiting_bytes > self.limits.buffer_bytes
                 activity_s, probes = time.perf_counter(), probes + 1
             for reply in self._receive(0 if sending else flight[0].bytes_back):
-                if any((s.sequence, s.operation | REPLY) == reply[1:3] for s in flight):
+                if any(sent.is_answered_by(reply) for sent in flight):
                     activity_s, answered, probes = time.perf_counter(), True, 0
                     if self._settle(reply, todo):
+                        if operation in CHANGES:
+                            pacing.note_change(activity_s - progress_s)
                         progress_s, heard, answered = activity_s, self._bytes_received, False
             wire_bytes = sum(s.bytes_out + s.bytes_back for s in flight if s.request.parts)
             if time.perf_counter() - progress_s > self._timeout_s + wire_bytes / pacing.bytes_per_s:
@@ -171,7 +180,8 @@ class Session:
             return True
         oldest, *waiting = self._flight
         # A vector that is kept in one piece may be longer than was wanted, as the last one was.
-        coming = max(least_wire_bytes(payload_bytes) + 1, self._flight[-1].bytes_out)
+        longest = self._wire_bytes(payload_bytes) + payload_bytes // 254 + 1
+        coming = max(longest, self._flight[-1].bytes_out)
         if operation in (Operation.MULTIPLY, Operation.READ):
             coming = max(sent.bytes_out for sent in self._flight)
         if coming + sum(sent.bytes_out for sent in waiting) > self.limits.buffer_bytes:
@@ -196,8 +206,9 @@ class Session:
         flight, earlier = self._flight, []
         while (own := flight.popleft()).sequence != reply.sequence:
             earlier.append(own)
-        self._frames_lost += len(earlier)
-        for sent in *earlier, own:
+        lost = [sent for sent in earlier if not sent.may_overrun]
+        self._frames_lost += len(lost)
+        for sent in *lost, own:
             self._pacing.note_frame(sent.bytes_out + sent.bytes_back, lost=sent is not own)
         if reply.status != Status.OUT_OF_ORDER or own.operation not in CHANGES:
             self._check(Operation(own.operation), reply)
@@ -234,10 +245,19 @@ class Session:
         if operation in CHANGES:
             self._change_sent = self._sequence
         self._transport.send(data, _REPEAT_S + 2 * len(data) / self._pacing.bytes_per_s)
-        self._bytes_sent += len(data)
+        out, back = (
+            len(data) + self._transport.wrapping_bytes,
+            least_wire_bytes(request.reply_bytes),
+        )
+        self._bytes_sent += out
         self._sent_at_s = time.perf_counter()
-        back = least_wire_bytes(request.reply_bytes)
-        return _Sent(self._sequence, operation, request, len(data), back)
+        return _Sent(self._sequence, operation, request, out, back)
+
+    def _wire_bytes(self, payload_bytes: int) -> int:
+        return least_wire_bytes(payload_bytes) + self._transport.wrapping_bytes
+
+    def _wire_s(self, payload_bytes: int) -> float:
+        return self._wire_bytes(payload_bytes) / self._pacing.bytes_per_s
 
     def _receive(self, frame_bytes: int) -> list[Frame]:
         """Waits a moment for the rest of a frame that long, and not at all for 0."""
@@ -248,7 +268,7 @@ class Session:
         return [frame for frame in self._parser.feed(data) if frame.session == self._number]
 
     def _feed_watchdog(self) -> None:
-        interval_s = self.limits.watchdog_ms / 5000
+        interval_s = max(self.limits.watchdog_ms / 5000, 1.5 * self._wire_s(STATE.size))
         while not self._closing.wait(interval_s):
             # A failure here will meet the next real request too, which can report it.
             with self._lock, suppress(BridgeError):
@@ -277,18 +297,12 @@ class Session:
         raise BridgeError(explained.get(reply.status, usual))
 
     def _timed_out(self, operation: Operation, heard_bytes: int, *, answered: bool) -> BridgeError:
-        name, within = self._transport.name, f"within {self._timeout_s:g} s"
+        name = self._transport.name
         if answered:
             return BridgeError(
                 f"the board on {name} answers, but every {operation.name} or its reply was lost "
-                f"{within}; check the cable, lower the baud rate, or run analogsim board check"
+                f"within {self._timeout_s:g} s; check the cable, lower the baud rate, or run "
+                "analogsim board check"
             )
-        symptom, fix = (
-            (f"{heard_bytes} bytes but no answer", "check the baud rate and the firmware")
-            if heard_bytes
-            else ("nothing", "check the power and the baud rate")
-        )
-        return BridgeError(
-            f"{symptom} came from {name} {within} of {operation.name}"
-            f"{self._transport.complaints()}; {fix}, or raise ?timeout= for a slow board"
-        )
+        wait = f"{self._timeout_s:g} s of {operation.name}{self._transport.complaints()}"
+        return no_answer(name, heard_bytes, wait)

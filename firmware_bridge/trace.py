@@ -12,7 +12,7 @@ import zlib
 from abc import ABC, abstractmethod
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -71,14 +71,14 @@ class Recorder(_Calls):
         with self._explaining_failure():
             path.parent.mkdir(parents=True, exist_ok=True)
             self._file = path.open("x", encoding="utf-8")
-        try:
+        with self._explaining_failure(), ExitStack() as undo:
+            undo.callback(path.unlink)
+            undo.callback(self._file.close)
             self._board = open_board()
-        except BaseException:
-            self._file.close()
-            path.unlink()
-            raise
-        self.description = self._board.description
-        self._add({"trace": FORMAT, "address": address, "board": asdict(self.description)})
+            undo.callback(self._board.close)
+            self.description = self._board.description
+            self._add({"trace": FORMAT, "address": address, "board": asdict(self.description)})
+            undo.pop_all()
 
     @property
     def traffic(self) -> Traffic | None:

@@ -18,6 +18,8 @@ BITS_PER_BYTE = 10  # with the start and stop bits
 class Transport(Protocol):
     name: str
     bytes_per_s: float
+    wrapping_bytes: int
+    """What it adds to all that it sends at once."""
 
     def send(self, data: bytes, timeout_s: float) -> None:
         """Whole frames. What has not gone within the timeout is lost, as a damaged frame is."""
@@ -33,6 +35,8 @@ class Transport(Protocol):
 
 class SerialTransport:
     """A serial port by name, or a pyserial URL such as `socket://127.0.0.1:7000`."""
+
+    wrapping_bytes = 0
 
     def __init__(self, port: str, baud: int = DEFAULT_BAUD) -> None:
         self.name = port
@@ -68,6 +72,17 @@ class SerialTransport:
             raise BridgeError(
                 f"lost the link to {self.name} ({error}); check the cable and connect again"
             ) from None
+
+
+def no_answer(name: str, heard_bytes: int, wait: str) -> BridgeError:
+    symptom, fix = (
+        (f"{heard_bytes} bytes but no answer", "check the baud rate and the firmware")
+        if heard_bytes
+        else ("nothing", "check the power and the baud rate")
+    )
+    return BridgeError(
+        f"{symptom} came from {name} within {wait}; {fix}, or raise ?timeout= for a slow board"
+    )
 
 
 def _why_not_opened(error: Exception) -> str:

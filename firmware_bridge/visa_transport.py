@@ -16,8 +16,8 @@ from pyvisa.resources import SerialInstrument, TCPIPSocket
 from firmware_bridge import visa
 from firmware_bridge.errors import BridgeError
 from firmware_bridge.messages import printable
-from firmware_bridge.services import EXCHANGE, MAKER, block
-from firmware_bridge.transport import BITS_PER_BYTE, POLL_S
+from firmware_bridge.scpi import EXCHANGE, MAKER, block
+from firmware_bridge.transport import BITS_PER_BYTE, POLL_S, no_answer
 
 _REPEAT_S = 0.25
 _MOST_READ_BYTES = 2**17
@@ -28,6 +28,8 @@ _ERROR = re.compile(rb'-\d+,"[ -~]*"')
 class VisaTransport:
     """Sockets and serial ports are streams, and take several queries at once. On the other
     interfaces a new query would discard the last one's reply, so each is read before the next."""
+
+    wrapping_bytes = len(EXCHANGE + b"#41234\n")
 
     def __init__(self, resource: str, baud: int, timeout_s: float) -> None:
         self.name, self.bytes_per_s = resource, baud / BITS_PER_BYTE
@@ -95,11 +97,7 @@ class VisaTransport:
                     f'{self.name} is "{printable(strangers[-1])}", not a board that answers *IDN? '
                     f'with "{MAKER},..."; for a source-meter, use a bench: address'
                 )
-        symptom = "bytes but no answer" if heard else "nothing"
-        raise BridgeError(
-            f"{symptom} came from {self.name} within {timeout_s:g} s of *IDN?; check the power, "
-            "the address and the baud rate, or raise ?timeout= for a slow board"
-        )
+        raise no_answer(self.name, len(heard), f"{timeout_s:g} s of *IDN?")
 
     def _query(self, query: bytes) -> None:
         with self._patiently():

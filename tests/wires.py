@@ -28,7 +28,7 @@ def in_bytes(board):
 class Wire:
     """A transport in memory. `respond` takes what is sent, and returns what comes back."""
 
-    name, bytes_per_s = "a wire", 1e9
+    name, bytes_per_s, wrapping_bytes = "a wire", 1e9, 0
 
     def __init__(self, respond):
         self.respond, self.waiting, self.closed = respond, b"", False

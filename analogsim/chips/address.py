@@ -127,4 +127,8 @@ def _open_board(scheme: str, rest: str) -> Board:
             f'the address begins "{scheme}:", which is not a known scheme; use {known} '
             "or a profile's name or file"
         )
-    return LocalBoard(others[scheme].load()(rest))
+    try:
+        open_device = others[scheme].load()
+    except ImportError as error:
+        raise AnalogsimError(f"the package that adds {scheme}: cannot be loaded: {error}") from None
+    return LocalBoard(open_device(rest))

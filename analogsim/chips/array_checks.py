@@ -14,7 +14,7 @@ from analogsim.chips.array import Array
 from analogsim.chips.chip import Chip
 from analogsim.chips.ranging import is_unsigned
 from firmware_bridge.device import CodeFormat, Feature
-from firmware_bridge.link_checks import Unsuited, expect
+from firmware_bridge.errors import Unsuited, expect
 
 _MOST_SIDE = 32  # of the corner of a tile that is checked, so that slow links finish
 _MOST_TILES = 64
@@ -119,6 +119,8 @@ class ArrayChecks:
         rows, columns, tiles = self._spec.tile_inputs, self._spec.tile_outputs, self._spec.tiles
         if rows is None or columns is None or tiles == 1:
             raise Unsuited("it has one tile, or tiles of any size")
+        if self._inputs.is_sign_only and self._spec.output_limit and rows > _MOST_SIDE:
+            raise Unsuited("its inputs have no zero, so a whole tile's sums would clip")
         outputs, inputs = columns + min(columns, 3), rows + min(rows, 3)
         shapes = [(min(columns, 8), inputs), (outputs, min(rows, 8))]
         if max(rows, columns) <= _MOST_SIDE and (tiles or 4) >= 4:
@@ -131,7 +133,7 @@ class ArrayChecks:
 
     def _pulses(self) -> str:
         features, form = self._spec.features, self._weights
-        if Feature.PULSE | Feature.READ not in features or form.is_sign_only:
+        if Feature.PULSE | Feature.READ not in features or form.bits == 1:
             raise Unsuited("it needs pulses, readings and weights of over one bit")
         if not (self._wear or features & (Feature.EXACT | Feature.EMULATED)):
             raise Unsuited("it wears cells; add --wear")

@@ -19,6 +19,7 @@ from analogsim.kernels.converters import (
 )
 from firmware_bridge.board import Board, Product, Region
 from firmware_bridge.device import Codes, Feature, Patch
+from firmware_bridge.errors import BridgeError, OutOfRangeError
 from firmware_bridge.messages import code_bytes
 
 _UNKNOWN = np.iinfo(np.int32).min  # no weight's code
@@ -177,7 +178,7 @@ class BoardBlock:
             present = np.rint(self.read() * form.full_scale)
             np.copyto(self._codes, present, casting="unsafe", where=self._kept)
             self._pulsed = False
-        self._kept = kept
+        self._loaded_turn, self._kept = None, kept
         self._send()
 
     @translated()
@@ -194,7 +195,14 @@ class BoardBlock:
         counts = counts * self._kept
         for _, places in self._loaded_turns():
             self._pulsed |= bool(counts.any())
-            self._mirror.pulse(places, counts)
+            try:
+                self._mirror.pulse(places, counts)
+            except OutOfRangeError:
+                raise
+            except BridgeError as error:
+                raise AnalogsimError(
+                    f"{error}. Some pulses may have been given: read the cells before repeating any"
+                ) from None
 
     def _send(self) -> None:
         self._loaded_turn = None

@@ -52,6 +52,8 @@ class Cells:
 
     def pulse(self, counts: NDArray[np.int64], first_row: int = 0) -> None:
         rows, columns = counts.shape
+        if self._removed.size:
+            counts = counts * ~self._removed[first_row : first_row + rows, :columns]
         levels = self._levels[first_row : first_row + rows, :columns]
         moved = np.clip(levels + counts.astype(np.float32) * self._pulse_step, *self._level_bounds)
         np.copyto(levels, moved, where=counts != 0)

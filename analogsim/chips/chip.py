@@ -25,7 +25,8 @@ class Chip:
         self.seed = seed
         self.profile = profile
         """What is simulated; None for a board."""
-        self._board: Board | None = backend.board
+        self.board: Board | None = backend.board
+        """What takes its codes, for checks of the link and the cells; None if it is simulated."""
         self.spec: ChipSpec = backend.spec
         self.residents: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
         """For each network that lives on the chip, the arrays that hold it."""
@@ -51,7 +52,7 @@ class Chip:
     @property
     def traffic(self) -> Traffic | None:
         """What has crossed a serial or VISA link so far; None for any other chip."""
-        return None if self._board is None else self._board.traffic
+        return None if self.board is None else self.board.traffic
 
     def program(
         self,

@@ -16,8 +16,8 @@ from analogsim.errors import AnalogsimError
 from device_profiles import Profile
 from firmware_bridge.board import Board, Product, Region
 from firmware_bridge.device import Feature
-from firmware_bridge.errors import BridgeError
-from firmware_bridge.link_checks import LinkChecks, Unsuited, expect
+from firmware_bridge.errors import BridgeError, Unsuited, expect
+from firmware_bridge.link_checks import LinkChecks
 
 
 class Result(NamedTuple):
@@ -63,7 +63,7 @@ def check_board(
         results += _check_link(*parts, wear=wear)
     chip = connect(address, record=record)
     try:
-        if (board := chip._board) is not None:
+        if (board := chip.board) is not None:
             results.append(_run("cells as found", lambda: _cells_as_found(board)))
         suite = ArrayChecks(chip, wear=wear)
         results += [_run(name, suite.begin, check) for name, check in suite.checks.items()]

@@ -1,6 +1,6 @@
 """A simulated chip that plays the part of a board."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,7 +60,7 @@ class SimulatedDevice:
             outputs=spec.outputs or _WIDE_RESULT,
             output_step=spec.output_step if spec.outputs else _WIDE_STEP,
             output_limit=spec.output_limit,
-            readings=weights if exact else _WIDE_READING,
+            readings=replace(weights, bits=max(weights.bits, 2)) if exact else _WIDE_READING,
             reading_step=1 / weights.full_scale if exact else _WIDE_STEP,
             features=spec.features,
         )

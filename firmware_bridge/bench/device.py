@@ -15,6 +15,7 @@ from firmware_bridge.bench.schema import Settings, Write
 from firmware_bridge.board import LocalBoard
 from firmware_bridge.device import CodeFormat, Codes, Description, Feature, Patch
 from firmware_bridge.errors import BridgeError, OutOfRangeError
+from firmware_bridge.messages import check_range
 
 _INPUTS, _RESULTS = CodeFormat(16), CodeFormat(32)
 _RESULT_STEP = 2.0**-16
@@ -76,7 +77,7 @@ class Bench:
         self, tile: int, codes: Codes, outputs: int, first_sample: int
     ) -> tuple[Codes, Codes]:
         """One read of each cell serves all the vectors. Rows that none drives are not read."""
-        _check_codes("input", codes, _INPUTS)
+        check_range(codes, _INPUTS)
         driven = np.outer(codes.any(axis=0), np.ones(outputs, np.bool_))
         # In integers, so that a vector's sum does not depend on the rest of its batch.
         sums = codes @ _result_codes(self._weights(tile, 0, driven))
@@ -104,7 +105,7 @@ class Bench:
                 "read its cells with firmware_bridge.bench.device.open_bench(path).siemens()"
             )
         form = self.description.weights
-        _check_codes("weight", patch.values[patch.chosen], form)
+        check_range(patch.values[patch.chosen], form)
         codes = self._values(patch)
         with self._rig.in_use():
             missed = [
@@ -195,11 +196,6 @@ class BenchBoard(LocalBoard):
         for patch in patches:
             self._bench.checked_counts(patch)
         super().pulse(patches)
-
-
-def _check_codes(kind: str, codes: Codes, form: CodeFormat) -> None:
-    if ((codes < form.low) | (codes > form.high)).any():
-        raise OutOfRangeError(f"{kind} codes must be from {form.low} to {form.high}")
 
 
 def _result_codes(weights: NDArray[np.float64]) -> Codes:

@@ -36,7 +36,7 @@ class Rig:
         self._settings, self._sequences = settings, settings.sequences
         self._matrix: Matrix | None = None
         self._refusal: str | None = None
-        self.emulated = False
+        self.emulated = self._closed = False
         self._held = ExitStack()
         with self._held:
             link, identity = self._open(settings.source_meter)
@@ -84,7 +84,7 @@ class Rig:
         if abs(count) > (most := self._settings.limits.max_pulses):
             raise OutOfRangeError(
                 f"{abs(count):,} pulses for {self.name(cell)} are beyond limits.max_pulses = "
-                f"{most:,}; no cell of its tile was pulsed"
+                f"{most:,}; no cell was pulsed"
             )
 
     def pulse(self, cell: Cell, count: int) -> None:
@@ -94,12 +94,16 @@ class Rig:
         at_once = int(MAX_SEQUENCE_S / one.duration_s)
         for given in range(0, abs(count), at_once):
             sequence = one._replace(repeats=min(at_once, abs(count) - given))
-            self._prepare(cell, sequence)
+            most = given
             try:
+                self._prepare(cell, sequence)
+                most += sequence.repeats
                 self._meter.run(sequence)
             except BaseException as error:
+                if not most:
+                    raise
                 unknown = (
-                    f"outcome unknown: {self.name(cell)} got {given} to {given + sequence.repeats} "
+                    f"outcome unknown: {self.name(cell)} got {given} to {most} "
                     f"of {abs(count)} pulses, and none was repeated"
                 )
                 if not isinstance(error, BridgeError):
@@ -116,8 +120,8 @@ class Rig:
 
     def close(self) -> None:
         with self._held:
-            if not self._refusal:
-                self._refusal = "the bench is closed; connect again"
+            if not self._closed:  # an output that could not be seen to go off is tried again
+                self._closed, self._refusal = True, "the bench is closed; connect again"
                 self._switch_off()
                 self._select(set())
 

@@ -250,6 +250,23 @@ def test_rule_3_an_output_that_stays_on_is_a_loud_error_and_no_relay_moves(lab):
         with fails("OUTPUT MAY BE ON.*it stays on"):
             bench.siemens()
     assert lab.circuit.closed == {"1A01"}
+    lab.meter.answer = answer
+    bench.close()
+    assert lab.safe
+
+
+def test_rule_5_a_failure_between_the_parts_of_a_train_says_how_many_were_given(lab):
+    bench = lab.open(source_meter=BRIEF)
+
+    def then_fall_silent(data, respond):
+        reply = respond(data)
+        lab.to_meter.once(":OUTP?", lambda *_: b"")
+        return reply
+
+    lab.to_meter.once(":INIT", then_fall_silent)
+    with fails("got 250 to 250 of 600 pulses"):
+        bench.pulse(patch([[600]]))
+    assert lab.cells.pulses[0, 0] == 250
 
 
 def test_rule_4_an_output_found_on_goes_off_before_a_relay_moves(lab):
@@ -451,6 +468,8 @@ def test_an_unplugged_source_meter_is_a_loud_error(build, tcp):
         with fails("OUTPUT MAY BE ON.*connect again"):
             bench.pulse(patch([[1]]))
     assert not lab.cells.pulses.any()
+    with fails("OUTPUT MAY BE ON"):
+        bench.close()
 
 
 def test_an_unplugged_matrix_stops_the_work_with_the_output_off(lab):
@@ -519,7 +538,7 @@ def test_tiles_divide_the_matrix_and_keep_their_bounds(lab):
     for region in (4, 0, 1, 1), (0, 1, 1, 1), (0, 0, 1, 2):
         with fails("outside the bench's 4 tiles of 1 by 1"):
             bench.read(*region)
-    with fails("weight codes must be from -127 to 127"):
+    with fails("outside the declared -127 to 127"):
         bench.write(patch([[128]]), 0)
 
 

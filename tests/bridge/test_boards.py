@@ -75,6 +75,16 @@ def test_removal_on_a_board_is_a_zero_that_stays_and_spares_pulsed_weights():
             array([0, np.nan] * 10)
 
 
+def test_a_removed_weight_takes_no_pulses_simulated_or_served():
+    with asim.serve("fixed8") as board, asim.connect(board.address) as served:
+        for chip in served, asim.connect("fixed8"):
+            array = chip.program([[10, 10]], weight_range=127)
+            array.set_removed([[True, False]])
+            array.pulse([[5, 5]])
+            array.set_removed(None)
+            assert array.read()[0] == pytest.approx([10, 15])
+
+
 def test_a_removal_that_a_board_cannot_make_is_refused_every_time(digits, trained):
     with asim.serve("generic") as board, asim.connect(board.address) as chip:
         array = chip.program([[0.5]], **RAW)
@@ -195,10 +205,13 @@ def test_the_greeting_is_repeated_until_the_board_has_booted():
 @pytest.mark.parametrize("tcp", [False, True])
 def test_an_unplugged_board_is_an_error_and_never_zeros(link, tcp):
     board = asim.serve("fixed8", link=link, tcp=tcp)
-    with refused("lost the link") as caught, asim.connect(board.address) as chip:
+    with (
+        refused("lost the link.*may have been given") as caught,
+        asim.connect(board.address) as chip,
+    ):
         array = chip.program([[1]])
         board.close()
-        array([1])
+        array.pulse([[1]])
     assert "did not confirm that its outputs are off" in caught.value.__notes__[0]
 
 

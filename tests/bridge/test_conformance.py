@@ -19,7 +19,7 @@ from firmware_bridge.layout import CHANGES, Operation, Status
 from firmware_bridge.messages import Limits
 from firmware_bridge.responder import Responder
 
-QUICK = Limits(2048, 1024, 100)
+LIMITS = Limits(8192, 1024, 500)
 SMALL = {"array.inputs": 20, "array.outputs": 12, "array.tiles": 6}
 UNSIGNED = {f"{part}.coding": "unsigned" for part in ("weights", "dac", "adc")}
 GOOD = {
@@ -33,19 +33,21 @@ GOOD = {
     "unsigned": ("generic", SMALL | UNSIGNED),
     "one bit": ("fixed8", {"weights.bits": 1, "dac.bits": 1}),
     "narrow": ("fixed8", {"fixed_point.accumulator_bits": 17, "adc.bits": 9}),
+    "sign inputs": ("generic", {"dac.bits": 1}),
+    "on-off weights": ("generic", SMALL | {"weights.bits": 1, "weights.coding": "unsigned"}),
     "truncating": ("fixed8", {"weights.rounding": "truncate", "dac.coding": "twos-complement"}),
 }
 
 
 @pytest.fixture
 def check(monkeypatch):
-    """Runs the suite over a wire in memory. The watchdog's check is slow, so it is asked for."""
+    """Runs the suite over a wire in memory. The watchdog's check is slow, so only on request."""
 
     def check(respond, watchdog=False, **options):
         for module in address, conformance:
             monkeypatch.setattr(module, "open_link", lambda *_: (wires.Wire(respond), 0.3))
         if not watchdog:
-            monkeypatch.setattr(conformance.LinkChecks, "_watchdog", lambda self: "")
+            monkeypatch.setattr(conformance.LinkChecks, "_watchdog", lambda self: "not run")
         return asim.check_board("serial:wire", **options)
 
     return check
@@ -56,7 +58,7 @@ def board(base="fixed8", keys=SMALL, kind=Responder, **faults):
     device = SimulatedDevice(profile(keys, base), 0)
     for name, fault in faults.items():
         setattr(device, name, partial(fault, getattr(device, name)))
-    return wires.in_bytes(kind(device, QUICK._replace(max_payload_bytes=8192), time.monotonic))
+    return wires.in_bytes(kind(device, LIMITS, time.monotonic))
 
 
 def why(report, name):

@@ -18,6 +18,7 @@ from firmware_bridge.errors import BridgeError
 from firmware_bridge.frames import Parser, encode
 from firmware_bridge.layout import Operation
 from firmware_bridge.messages import Limits, least_payload_bytes
+from firmware_bridge.pacing import Pacing
 from firmware_bridge.responder import Responder
 
 SMALL = {"array.inputs": 6, "array.outputs": 5, "array.tiles": 12}
@@ -180,3 +181,63 @@ def test_the_watchdog_is_fed_while_the_host_computes():
     assert responder.outputs_on
     client.close()
     assert not responder.outputs_on
+
+
+class Timed(wires.Wire):
+    """States a rate, and notes the size of what it is sent."""
+
+    def __init__(self, respond, bytes_per_s):
+        super().__init__(respond)
+        self.bytes_per_s, self.sizes = bytes_per_s, []
+
+    def send(self, data, timeout_s):
+        self.sizes.append(len(data))
+        super().send(data, timeout_s)
+
+
+@pytest.fixture
+def stated_rate_holds(monkeypatch):
+    monkeypatch.setattr(Pacing, "note_call", lambda self, *_: setattr(self, "round_trip_s", 0))
+
+
+def test_on_a_slow_link_no_frame_outlasts_the_watchdog(stated_rate_holds):
+    client = Client(wire := Timed(wires.in_bytes(wires.responder()), 960))
+    client.multiply([Product(0, 1, np.ones((2, 2000), int), 1, 0)])
+    client.close()
+    assert 400 < max(wire.sizes) <= 960 / 2
+
+
+def test_feeding_the_watchdog_does_not_flood_a_slow_link(stated_rate_holds):
+    client = Client(wire := Timed(wires.in_bytes(wires.responder()), 30))
+    time.sleep(0.9)
+    client.close()
+    assert sum(wire.sizes[1:-1]) <= 30
+
+
+def test_changes_shrink_for_a_board_that_is_slow_to_write_and_grow_for_a_quick_one():
+    pacing = Pacing(100_000)
+    pacing.limits, sizes = Limits(), []
+    for elapsed_s in 0.02, 0.02, 3, 2, 1, 0.6, 0.6:
+        sizes.append(pacing.room(None).wanted_bytes)
+        pacing.note_change(elapsed_s)
+    assert sizes == [1000, 2000, 4000, 2000, 1000, 500, 304]
+
+
+def test_pings_that_a_busy_board_has_no_room_for_are_not_counted_as_losses():
+    board = wires.in_bytes(wires.responder(limits=Limits(300, 0)))
+
+    class Busy(wires.Wire):
+        until_s = 0
+
+        def send(self, data, timeout_s):
+            if time.monotonic() > self.until_s:
+                self.waiting += board(data)
+                self.until_s = time.monotonic() + 0.15 * (len(data) > 100)
+
+        def receive(self, expected_bytes):
+            return super().receive(expected_bytes) if time.monotonic() > self.until_s else b""
+
+    client = Client(Busy(None))
+    client.write([whole(np.ones((16, 16), int), tile) for tile in range(3)], 0)
+    assert client.traffic.frames_lost == 0
+    client.close()

@@ -16,8 +16,9 @@ import analogsim as asim
 from firmware_bridge import visa
 from firmware_bridge.frames import Frame, Parser, encode
 from firmware_bridge.layout import Operation
+from firmware_bridge.scpi import EXCHANGE, block
 from firmware_bridge.server import Server
-from firmware_bridge.services import EXCHANGE, ScpiService, block
+from firmware_bridge.services import ScpiService
 
 HELLO = encode(Frame(1, 1, Operation.HELLO, 0, bytes(range(256))))
 QUERY = EXCHANGE + block(HELLO) + b"\n"
