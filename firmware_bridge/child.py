@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 from firmware_bridge.errors import BridgeError
 from firmware_bridge.frames import Frame, Parser, encode
-from firmware_bridge.layout import REPLY, Operation
+from firmware_bridge.layout import MAX_PAYLOAD_BYTES, REPLY, Operation, Status
+from firmware_bridge.messages import unpack_greeting
 from firmware_bridge.server import Pty
 
 _BOOT_S = 20.0
@@ -32,7 +33,7 @@ class ChildBoard:
 
     def __init__(self, command: Sequence[str], name: str, *, quiet: bool) -> None:
         self._pty, self._parser = Pty(), Parser()
-        self.port = self._pty.path
+        self.port, self._max_payload_bytes = self._pty.path, MAX_PAYLOAD_BYTES
         lifeline, self._lifeline = os.pipe()
         self._process = subprocess.Popen(
             [sys.executable, "-I", "-S", "-c", _GUARD, str(lifeline), *command],
@@ -55,14 +56,19 @@ class ChildBoard:
         return self._process.poll() is None
 
     def answer(self, request: Frame, timeout_s: float = _ANSWER_S) -> Frame | None:
+        if request.operation & REPLY or len(request.payload) > self._max_payload_bytes:
+            return None  # the board would drop it, and the next request would wait
         end, unsent = self._pty.host_end, encode(request)
         deadline_s = time.monotonic() + timeout_s
-        while (left_s := deadline_s - time.monotonic()) > 0 and not request.operation & REPLY:
+        while (left_s := deadline_s - time.monotonic()) > 0:
             readable, writable, _ = select.select([end], [end] if unsent else [], [], left_s)
             if writable:
                 unsent = unsent[os.write(end, unsent) :]
             for reply in self._parser.feed(os.read(end, 65536) if readable else b""):
                 if reply.answers(request):
+                    if request.operation == Operation.HELLO and reply.status == Status.OK:
+                        _, limits = unpack_greeting(reply.payload)
+                        self._max_payload_bytes = limits.max_payload_bytes
                     return reply
         return None
 

@@ -58,7 +58,7 @@ class Parser:
         *ended, unended = data.split(b"\0")
         frames = []
         for piece in ended:
-            if frame := _decode(bytes(self._held) + piece):
+            if isinstance(frame := _decode(bytes(self._held) + piece), Frame):
                 frames.append(frame)
             self._held.clear()
         # A run cut short here is longer than any frame, so it fails its checks when it ends.
@@ -66,15 +66,36 @@ class Parser:
         return frames
 
 
-def _decode(encoded: bytes) -> Frame | None:
+def diagnosis(heard: bytes, session: int) -> str:
+    """Why these bytes held no answer, for someone who is writing firmware."""
+    pieces = [piece for piece in heard.split(b"\0") if piece]
+    start = HEADER.pack(session, 0, 0, 0, 0, 0)[: HEADER.widths["session"]]
+    for piece in reversed(pieces[:-1] or pieces):
+        if start in piece:
+            found = _decode(piece)
+            if isinstance(found, Frame):
+                found = (
+                    f"has sequence {found.sequence} and operation {found.operation:#x}, and "
+                    "answers no request that was waiting"
+                    if found.operation & REPLY
+                    else "lacks bit 7 in its operation, as an echo does"
+                )
+            return f"one frame, {piece[:24].hex(' ')}, {found}"
+    return f"they end {heard[-24:]!r}"
+
+
+def _decode(encoded: bytes) -> Frame | str:
+    """The frame, or what is wrong with it."""
     try:
         raw = cobs.decode(encoded)
     except cobs.DecodeError:
-        return None
+        return "is not valid COBS"
     if len(raw) < HEADER.size + CHECK.size:
-        return None
+        return "is too short"
     body, check = raw[: -CHECK.size], raw[-CHECK.size :]
     session, sequence, last_change, operation, status, length = HEADER.unpack_from(body)
-    if len(body) != HEADER.size + length or check != CHECK.pack(zlib.crc32(body)):
-        return None
+    if len(body) != HEADER.size + length:
+        return f"has {len(body) - HEADER.size} bytes of payload and a length of {length}"
+    if check != CHECK.pack(zlib.crc32(body)):
+        return f"has the CRC {check.hex(' ')}, not {CHECK.pack(zlib.crc32(body)).hex(' ')}"
     return Frame(session, sequence, operation, status, body[HEADER.size :], last_change)

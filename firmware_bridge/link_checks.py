@@ -4,23 +4,29 @@ import secrets
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
 from firmware_bridge import layout, messages
 from firmware_bridge.device import CodeFormat, Feature, Patch
 from firmware_bridge.errors import BridgeError, Unsuited, expect
-from firmware_bridge.frames import Frame, Parser, encode, least_wire_bytes, stuffed
+from firmware_bridge.frames import Frame, Parser, diagnosis, encode, least_wire_bytes, stuffed
 from firmware_bridge.layout import Operation, Status
 from firmware_bridge.session import Session
 from firmware_bridge.transport import Transport
+
+# What terminals, flow control and a `char` that is signed or compared with EOF tend to spoil.
+_FRAGILE_BYTES = 0x03, 0x04, 0x0A, 0x0D, 0x11, 0x13, 0x1A, 0x7F, 0x80, 0xFF
+_AVERAGED = 4
 
 
 class LinkChecks:
     """Each check returns what it showed, or raises `BridgeError` with what went wrong."""
 
     def __init__(self, transport: Transport, timeout_s: float, *, wear: bool) -> None:
-        self._transport, self._timeout_s, self._parser = transport, timeout_s, Parser()
+        # These requests ask little of a board, and a broken one should not take minutes to fail.
+        self._transport, self._timeout_s, self._parser = transport, timeout_s / 2, Parser()
         self._session, self._sequence, self._last_change = secrets.randbits(32), 0, 0
         first = Session(transport, timeout_s)  # it waits for a board that boots, or is busy
         with suppress(BridgeError):  # a check will say so
@@ -41,7 +47,6 @@ class LinkChecks:
 
     def begin(self) -> None:
         """Each check starts afresh, so that one fault does not fail them all."""
-        self._last_change = 0
         self._expect(Status.OK, "HELLO from the present host", self._frame(Operation.HELLO))
 
     def end(self) -> None:
@@ -49,6 +54,11 @@ class LinkChecks:
 
     def _frames(self) -> str:
         most = min(self._limits.max_payload_bytes, int(self._transport.bytes_per_s))
+        for value in _FRAGILE_BYTES:
+            ping = self._frame(Operation.PING)._replace(sequence=value)
+            self._expect(
+                Status.OK, f"a PING whose frame and reply hold the byte {value:#04x}", ping
+            )
         payloads = {
             "every byte value": bytes(range(256)),
             "only zeros": bytes(most),
@@ -105,7 +115,9 @@ class LinkChecks:
             stranger = self._product()._replace(session=self._session ^ 1 << bit)
             what = "a request from another session (which is how a host learns of a reset)"
             self._expect(Status.NO_SESSION, what, stranger)
+        self._last_change = 0x1234
         self.begin()
+        expect(self._last_change == 0x1234, "it did not take the last change that HELLO gave it")
         hello = self._frame(Operation.HELLO)._replace(session=self._session ^ 1)
         if (reply := self._ask(hello)).status == Status.OK:
             self._session = hello.session
@@ -129,6 +141,7 @@ class LinkChecks:
                 bad["a READ past the last column"] = self._frame(Operation.READ, payload)
         for what, frame in bad.items():
             self._expect(Status.BAD_REQUEST, what, frame)
+            expect(self._last_change == frame.last_change, f"{what} became its last change")
         return f"{len(bad) + 1} kinds are refused"
 
     def _order_of_changes(self) -> str:
@@ -154,10 +167,7 @@ class LinkChecks:
         if not self._may_write:
             raise Unsuited("it wears cells; add --wear")
 
-        def patch(tile: int, value: int, form: CodeFormat = board.weights) -> bytes:
-            return messages.pack_patch(
-                Patch(tile, 0, np.array([[value]]), np.array([[True]])), form
-            )
+        patch = partial(_one_cell, form=board.weights)
 
         def cell() -> bytes:
             return self._ask(self._frame(Operation.READ, layout.REGION.pack(0, 0, 1, 1))).payload
@@ -169,7 +179,7 @@ class LinkChecks:
         self._expect(Status.BAD_REQUEST, "a WRITE to a tile past the last", spoilt)
         expect(cell() == before, "it carried out the good part of a WRITE that it refused")
         if Feature.PULSE in board.features:
-            pulse = self._frame(Operation.PULSE, patch(0, 1, messages.PULSE_COUNTS))
+            pulse = self._frame(Operation.PULSE, _one_cell(0, 1, messages.PULSE_COUNTS))
             self._expect(Status.OK, "a PULSE", pulse)
             once = cell()
             self._ask(pulse)
@@ -178,33 +188,66 @@ class LinkChecks:
 
     def _outputs_off(self) -> str:
         for whose, session in ("its host", self._session), ("a stranger", self._session ^ 1):
-            self._turn_outputs_on()
+            before = self._turn_outputs_on()
             off = self._frame(Operation.OUTPUTS_OFF)._replace(session=session)
             self._expect(Status.OK, f"OUTPUTS_OFF from {whose}", off)
             expect(not self._outputs_are_on(), f"they are still on after OUTPUTS_OFF from {whose}")
+            self._expect_weights_or_no_session(before)
             self.begin()
-        return "the board says that they go off, whoever asks"
+        self._turn_outputs_on()
+        self.begin()
+        expect(not self._outputs_are_on(), "they are still on after HELLO")
+        return "the board says that they go off, whoever asks, and no weight is lost unannounced"
 
     def _watchdog(self) -> str:
         wait_s = self._limits.watchdog_ms / 1000
-        self._turn_outputs_on()
+        before = self._turn_outputs_on()
         until_s = time.monotonic() + 1.2 * wait_s
         while time.monotonic() < until_s:
             time.sleep(wait_s / 10)
             state = self._expect(Status.OK, "a PING", self._frame(Operation.PING)).payload
             expect(any(state), "the outputs went off although PINGs kept coming")
-        time.sleep(1.3 * wait_s + 0.1)
+        # None of this is its host, so none of it may feed the watchdog or keep it from running.
+        stranger = encode(self._frame(Operation.PING)._replace(session=self._session ^ 1))
+        time.sleep(0.7 * wait_s)
+        self._transport.send(b"noise" + stranger + stranger[:9], self._timeout_s)
+        time.sleep(0.6 * wait_s + 0.1)
         expect(
             not self._outputs_are_on(),
-            f"the outputs are still on after {1.3 * wait_s + 0.1:g} s of silence, though its "
-            f"watchdog is {wait_s:g} s; a killed host would leave them so",
+            f"the outputs are still on after {1.3 * wait_s + 0.1:g} s with nothing from its host, "
+            f"but only noise, a stranger's PING and half a frame. Its watchdog is {wait_s:g} s; a "
+            "killed host would leave them so",
         )
+        self._expect_weights_or_no_session(before)
         return f"the board says that its outputs go off after {wait_s:g} s of silence"
 
-    def _turn_outputs_on(self) -> None:
-        self._expect(Status.OK, "a MULTIPLY", self._product())
+    def _turn_outputs_on(self) -> float:
+        """Returns the first cell's weight, which is made large if it may be written."""
+        if self._may_write:
+            payload = layout.WRITE.pack(0) + _one_cell(
+                0, self._board.weights.high, self._board.weights
+            )
+            self._expect(Status.OK, "a WRITE", self._frame(Operation.WRITE, payload))
+        weight = self._first_weight()
         state = self._expect(Status.OK, "a PING", self._frame(Operation.PING)).payload
         expect(state == layout.STATE.pack(1), "PING does not say 1, outputs on, after a MULTIPLY")
+        return weight
+
+    def _expect_weights_or_no_session(self, before: float) -> None:
+        if self._ask(self._frame(Operation.PING)).status != Status.NO_SESSION:
+            after = self._first_weight()
+            expect(
+                abs(after - before) < 0.5 + self._board.output_step,
+                f"a weight of {before:.2f} is {after:.2f} once the outputs have been off; a board "
+                "that loses its weights so must end the session",
+            )
+
+    def _first_weight(self) -> float:
+        form, codes = self._board.outputs, []
+        for _ in range(_AVERAGED):
+            reply = self._expect(Status.OK, "a MULTIPLY", self._product()).payload
+            codes.append(messages.unpack_codes(reply[: messages.code_bytes(form)], form, 1, 1))
+        return float(np.mean(codes)) * self._board.output_step
 
     def _outputs_are_on(self) -> bool:
         """Not by PING: a board that loses its weights with its outputs has ended the session."""
@@ -214,7 +257,7 @@ class LinkChecks:
     def _product(self, tile: int = 0) -> Frame:
         form = self._board.inputs
         head = layout.MULTIPLY.pack(tile, 0, 1, 1, 1, messages.code_bytes(self._board.outputs), 0)
-        code = messages.pack_codes(np.array([[form.is_sign_only]], np.int64), form)
+        code = messages.pack_codes(np.array([[form.high]]), form)
         return self._frame(Operation.MULTIPLY, head + code)
 
     def _frame(self, operation: int, payload: bytes = b"") -> Frame:
@@ -237,15 +280,23 @@ class LinkChecks:
         """Every frame that comes, up to the reply to the last request. Nothing is sent twice."""
         data, last = b"".join(map(encode, requests)), requests[-1]
         replies: list[Frame] = []
+        heard = b""
         wait_s = self._timeout_s + 2 * len(data) / self._transport.bytes_per_s
         self._transport.send(data, wait_s)
         deadline_s = time.monotonic() + wait_s
         while time.monotonic() < deadline_s and len(replies) <= 2 * len(requests):
-            for reply in self._parser.feed(self._transport.receive(least_wire_bytes(0))):
-                if reply.session != self._session and reply.session != last.session:
-                    continue  # late, from the first session
+            incoming = self._transport.receive(least_wire_bytes(0))
+            heard = (heard + incoming)[-1024:]
+            for reply in self._parser.feed(incoming):
+                if reply.session not in (self._session, last.session):
+                    continue  # late, from the first session, or for the stranger
                 replies.append(reply)
                 if reply.answers(last):
                     self._last_change = reply.last_change
                     return replies
-        raise BridgeError(f"{what} got no answer within {self._timeout_s:g} s")
+        why = f"; bytes came, but {diagnosis(heard, last.session)}" if heard and not replies else ""
+        raise BridgeError(f"{what} got no answer within {self._timeout_s:g} s{why}")
+
+
+def _one_cell(tile: int, value: int, form: CodeFormat) -> bytes:
+    return messages.pack_patch(Patch(tile, 0, np.array([[value]]), np.array([[True]])), form)

@@ -23,12 +23,13 @@ from typing import Any, NamedTuple
 from firmware_bridge import messages
 from firmware_bridge.board import Traffic
 from firmware_bridge.errors import BridgeError
-from firmware_bridge.frames import Frame, Parser, encode, least_wire_bytes
+from firmware_bridge.frames import Frame, Parser, diagnosis, encode, least_wire_bytes
 from firmware_bridge.layout import CHANGES, GREETING, REPLY, STATE, Operation, Status
 from firmware_bridge.pacing import Pacing, Room
 from firmware_bridge.transport import Transport, no_answer
 
 _REPEAT_S = 0.25
+_DIAGNOSED_BYTES = 1024
 _BUSY_S = messages.MOST_WATCHDOG_MS / 1000 + 2 * _REPEAT_S  # a killed host's session ends by then
 
 
@@ -67,10 +68,10 @@ class Session:
     def __init__(self, transport: Transport, timeout_s: float) -> None:
         self._transport, self._timeout_s = transport, timeout_s
         self._parser, self._pacing = Parser(), Pacing(transport.bytes_per_s)
-        self._number = secrets.randbits(32)
+        self._number = secrets.randbits(32) | 0x01010101  # no zero, so `diagnosis` can find it
         self._sequence = self._change_sent = self._change_done = 0
         self._bytes_sent = self._bytes_received = self._round_trips = self._frames_lost = 0
-        self._sent_at_s = 0.0
+        self._sent_at_s, self._last_heard = 0.0, b""
         self._flight: deque[_Sent] = deque()
         # Re-entrant, as the garbage collector may close a session from any thread.
         self._lock, self._closing = threading.RLock(), threading.Event()
@@ -219,8 +220,8 @@ class Session:
             done = sequences.index(reply.last_change) + 1 if reply.last_change in sequences else 0
             if work[-1] is own and reply.status == Status.OK and done < len(work):
                 raise BridgeError(
-                    f"the board on {self._transport.name} did not note its last change; "
-                    "run analogsim board check on it"
+                    f"the board on {self._transport.name} did not note a change as its last, as "
+                    "rule 8 of the protocol asks"
                 )
             undone = work[done:]
             if undone:
@@ -265,6 +266,7 @@ class Session:
             frame_bytes and max(1, frame_bytes - 1 - self._parser.held_bytes)
         )
         self._bytes_received += len(data)
+        self._last_heard = (self._last_heard + data)[-_DIAGNOSED_BYTES:]
         return [frame for frame in self._parser.feed(data) if frame.session == self._number]
 
     def _feed_watchdog(self) -> None:
@@ -301,8 +303,8 @@ class Session:
         if answered:
             return BridgeError(
                 f"the board on {name} answers, but every {operation.name} or its reply was lost "
-                f"within {self._timeout_s:g} s; check the cable, lower the baud rate, or run "
-                "analogsim board check"
+                f"within {self._timeout_s:g} s; check the cable and the firmware, or lower "
+                "the baud rate. Where bytes are damaged, wide tiles' frames may never get through"
             )
         wait = f"{self._timeout_s:g} s of {operation.name}{self._transport.complaints()}"
-        return no_answer(name, heard_bytes, wait)
+        return no_answer(name, heard_bytes, wait, diagnosis(self._last_heard, self._number))

@@ -57,5 +57,7 @@ def built(name: str, sources: Mapping[str, str], build: Callable[[Path], object]
             with suppress(OSError):  # another process may have finished first
                 work.rename(folder)
     except OSError as error:
-        raise BridgeError(f"cannot build in {folder.parent}: {error}") from None
+        raise BridgeError(
+            f"cannot build in {folder.parent}: {error}; make it writable, or set XDG_CACHE_HOME"
+        ) from None
     return folder

@@ -74,9 +74,9 @@ class SerialTransport:
             ) from None
 
 
-def no_answer(name: str, heard_bytes: int, wait: str) -> BridgeError:
+def no_answer(name: str, heard_bytes: int, wait: str, diagnosis: str) -> BridgeError:
     symptom, fix = (
-        (f"{heard_bytes} bytes but no answer", "check the baud rate and the firmware")
+        (f"{heard_bytes} bytes but no answer", f"{diagnosis}; check the baud rate and the firmware")
         if heard_bytes
         else ("nothing", "check the power and the baud rate")
     )

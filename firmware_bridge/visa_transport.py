@@ -7,7 +7,7 @@ block's head is only noise between them, and a late, damaged or partial block ca
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import pyvisa
 from pyvisa.constants import ResourceAttribute, SerialTermination, StatusCode
@@ -17,11 +17,12 @@ from firmware_bridge import visa
 from firmware_bridge.errors import BridgeError
 from firmware_bridge.messages import printable
 from firmware_bridge.scpi import EXCHANGE, MAKER, block
-from firmware_bridge.transport import BITS_PER_BYTE, POLL_S, no_answer
+from firmware_bridge.transport import BITS_PER_BYTE, POLL_S, SerialTransport, no_answer
 
 _REPEAT_S = 0.25
 _MOST_READ_BYTES = 2**17
 _IDENTITY = re.compile(rb"^([ -+\--~]+),[ -+\--~]+,[ -+\--~]*,[ -~]*(?=\r?\n)", re.MULTILINE)
+_DEVICE_FILE = re.compile(r"ASRL(/.*?)(::INSTR)?", re.IGNORECASE)
 _ERROR = re.compile(rb'-\d+,"[ -~]*"')
 
 
@@ -33,10 +34,14 @@ class VisaTransport:
 
     def __init__(self, resource: str, baud: int, timeout_s: float) -> None:
         self.name, self.bytes_per_s = resource, baud / BITS_PER_BYTE
-        self._resource = port = visa.open_resource(resource, baud)
-        self._is_stream = isinstance(port, TCPIPSocket | SerialInstrument)
         self._unread = b""
-        try:
+        with ExitStack() as held:
+            # pyvisa-py takes no lock, and a second host would read the first one's replies.
+            if device := _DEVICE_FILE.fullmatch(resource):
+                held.callback(SerialTransport(device[1], baud).close)
+            self._resource = port = visa.open_resource(resource, baud)
+            held.callback(self._close_resource)
+            self._is_stream = isinstance(port, TCPIPSocket | SerialInstrument)
             with visa.noticing_loss(resource):
                 port.read_termination = None
                 port.timeout = 1000 * (POLL_S if isinstance(port, TCPIPSocket) else timeout_s)
@@ -45,9 +50,7 @@ class VisaTransport:
                 if isinstance(port, SerialInstrument):
                     port.end_input = SerialTermination.none
             self._identify(timeout_s)
-        except BaseException:
-            self.close()
-            raise
+            self._held = held.pop_all()
 
     def send(self, data: bytes, timeout_s: float) -> None:
         self._query(EXCHANGE + block(data))
@@ -80,6 +83,9 @@ class VisaTransport:
         return heard
 
     def close(self) -> None:
+        self._held.close()
+
+    def _close_resource(self) -> None:
         with suppress(OSError, pyvisa.Error):  # it may have been unplugged
             self._resource.close()
 
@@ -97,7 +103,9 @@ class VisaTransport:
                     f'{self.name} is "{printable(strangers[-1])}", not a board that answers *IDN? '
                     f'with "{MAKER},..."; for a source-meter, use a bench: address'
                 )
-        raise no_answer(self.name, len(heard), f"{timeout_s:g} s of *IDN?")
+        raise no_answer(
+            self.name, len(heard), f"{timeout_s:g} s of *IDN?", f"they end {heard[-24:]!r}"
+        )
 
     def _query(self, query: bytes) -> None:
         with self._patiently():

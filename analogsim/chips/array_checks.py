@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from analogsim.chips.array import Array
 from analogsim.chips.chip import Chip
 from analogsim.chips.ranging import is_unsigned
+from firmware_bridge.board import Region
 from firmware_bridge.device import CodeFormat, Feature
 from firmware_bridge.errors import Unsuited, expect
 
@@ -95,13 +96,29 @@ class ArrayChecks:
         array = self._program(w)
         w = np.where(self._random.random(w.shape) < 0.5, self._pattern(w.shape), w)
         array.write(w)
-        return "with half of them rewritten: " + self._compare(array, w)
+        verdict = self._compare(array, w, "after a WRITE with a mask, ")
+        zero = int(self._weights.is_sign_only)
+        for what, rows, new in (
+            ("the last rows alone", slice(w.shape[1] // 2, None), self._pattern(w.shape)),
+            ("zeros", slice(None, None, 2), np.full(w.shape, zero)),
+        ):
+            w[:, rows] = new[:, rows]
+            array.write(w)
+            self._compare(array, w, f"after a WRITE of {what}, ")
+        return f"by mask, by row and to zero: {verdict}"
 
     def _reading_back(self) -> str:
         if Feature.READ not in self._spec.features:
-            raise Unsuited("it cannot")
+            raise Unsuited("it has no READ")
         w = self._pattern(self._shape)
-        return self._compare_weights(self._program(w).read(), w, "reads back")
+        w[w == 0] = self._weights.high  # a long reply with no zero tries the board's COBS
+        verdict = self._compare_weights((array := self._program(w)).read(), w, "reads back")
+        if board := self._chip.board:  # an array asks for a later first row only on large tiles
+            top = w.shape[1] // 2
+            (codes,) = board.read([Region(array.tiles[0], top, w.shape[1] - top, len(w))])
+            got = codes.T * board.description.reading_step * self._weights.full_scale
+            self._compare_weights(got, w[:, top:], "reads back", f"counting from row {top}, ")
+        return verdict
 
     def _separate_tiles(self) -> str:
         last = (self._spec.tiles or _MOST_TILES) - 1
@@ -127,8 +144,13 @@ class ArrayChecks:
             shapes = [(outputs, inputs)]
         for shape in shapes:
             self.begin()
-            w = self._pattern(shape)
-            verdict = self._compare(self._program(w), w, f"over tiles, in a matrix of {shape}, ")
+            w, across = self._pattern(shape), -(-shape[0] // columns)
+            # With a gap between the rows of tiles, if there is room, so that the stride matters.
+            stride = across + ((tiles or _MOST_TILES) > 2 * across)
+            used = [
+                row * stride + at for row in range(-(-shape[1] // rows)) for at in range(across)
+            ]
+            verdict = self._compare(self._program(w, used), w, f"over tiles {used}, ")
         return verdict
 
     def _pulses(self) -> str:
@@ -142,9 +164,17 @@ class ArrayChecks:
         ways = np.resize([1, -1, 0, -1, 1], shape)
         before, total = array.read(), 0
         if self._exact:
-            array.pulse(counts := ways * self._random.integers(1, 4, shape))
-            expected = np.clip(np.rint(before) + counts, form.low, form.high)
-            return self._compare_weights(array.read(), expected, "after pulses reads")
+            last_row = np.arange(shape[1]) == shape[1] - 1
+            for counts in (
+                ways * self._random.integers(1, 4, shape),
+                last_row + 0 * ways,
+                260 * ways,
+            ):
+                array.pulse(counts)
+                before = np.clip(np.rint(before) + counts, form.low, form.high)
+                where = f"after up to {np.abs(counts).max()} pulses, "
+                verdict = self._compare_weights(array.read(), before, "reads", where)
+            return verdict
         for count in 1, 3, 12, 48, 192:
             array.pulse(ways * count)
             total, moved = total + count, (array.read() - before) / form.full_scale
@@ -225,8 +255,8 @@ class ArrayChecks:
         wrong = (errors > (0.5 if self._exact else (high - low) / 4))[:, inputs]
         output, at = np.unravel_index(np.argmax(errors), w.shape)
         example = (
-            f"the cell of input {at} and output {output} should be {w[output, at]:.0f} and {verb} "
-            f"{got[output, at]:.1f}"
+            f"the cell of input {at} and output {output} should be {w[output, at]:z.0f} and {verb} "
+            f"{round(got[output, at], 1):zg}"
         )
         if self._exact:
             expect(not wrong.any(), f"{where}{wrong.sum()} of {w.size} cells are wrong: {example}")

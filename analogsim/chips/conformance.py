@@ -61,6 +61,9 @@ def check_board(
     parts = scheme_and_rest(address) if isinstance(address, str) else None
     if parts and parts[0] in LINKS:
         results += _check_link(*parts, wear=wear)
+        if results[0].outcome == "failed":
+            rest = Result("all others", "skipped", "they need frames to get through")
+            return Report(f"the board at {address}", [*results, rest])
     chip = connect(address, record=record)
     try:
         if (board := chip.board) is not None:
@@ -84,7 +87,9 @@ def _check_link(scheme: str, rest: str, *, wear: bool) -> list[Result]:
     with closing(transport):
         suite = LinkChecks(transport, timeout_s, wear=wear)
         try:
-            return [_run(name, suite.begin, check) for name, check in suite.checks.items()]
+            results = (_run(name, suite.begin, check) for name, check in suite.checks.items())
+            frames = next(results)
+            return [frames] if frames.outcome == "failed" else [frames, *results]
         finally:
             with suppress(BridgeError):  # the checks that follow will say so
                 suite.end()
@@ -103,7 +108,7 @@ def _cells_as_found(board: Board) -> str:
     """The one check of cells that writes none, for chips that writes would wear."""
     said = board.description
     if Feature.READ not in said.features:
-        raise Unsuited("it cannot read its weights back")
+        raise Unsuited("it has no READ")
     columns = min(said.tile_outputs, 8)
     weights = board.read([Region(0, 0, 1, columns)])[0][0] * said.reading_step
     (sums,) = board.multiply([Product(0, 0, np.full((16, 1), said.inputs.high), columns, 0)])

@@ -165,7 +165,7 @@ class _Trainer:
                 + (", or the cumulative noise" if noise and noise.cumulative else "")
             ) from None
         except AnalogsimError as error:
-            saved = f" The epochs before it are saved in {folder}, to resume." if folder else ""
+            saved = f" The run can be resumed from {folder}." if folder else ""
             error.add_note(f"Training stopped in epoch {self.finished.epochs + 1}.{saved}")
             raise
         finally:

@@ -24,6 +24,7 @@ _MOST_WEIGHT = 127  # so that no sum over the most inputs outgrows its code
 # In tolerances. A cell has stopped if pulses that should move it the first far move it less than
 # the second. It is tried again once it reads the third short of where it stopped.
 _PUSHED, _STILL, _FALLEN_BACK = 8, 2, 5
+_REVERSED = 4  # in tolerances too: further the wrong way than noise would seem to go
 
 
 def open_bench(path: str) -> "Bench":
@@ -36,6 +37,8 @@ class Bench:
         self._settings, self._path = settings, path
         self._stops: dict[tuple[Cell, int], float] = {}
         """For a cell and a direction, the weight at which pulses no longer moved it."""
+        self._proven: set[int] = set()
+        """The directions whose pulses have been seen to move a cell the right way."""
         self._rig = Rig(settings)
         features = Feature.HOST_SUMS | Feature.WRITES_WEAR | Feature.READ
         if settings.up:
@@ -144,6 +147,16 @@ class Bench:
             before, weight = weight, self._weight(cell)
             if direction * (weight - before) > tolerance:
                 self._stops.pop((cell, -direction), None)
+                self._proven.add(direction)
+            elif (
+                direction not in self._proven
+                and direction * (start - weight) > _REVERSED * tolerance
+            ):
+                raise BridgeError(
+                    f"the [{'up' if direction > 0 else 'down'}] pulses of {self._path} moved "
+                    f"{self._rig.name(cell)} the wrong way, from {start:.2f} to {weight:.2f} of "
+                    "full scale; check the signs of their volts, and that HI and LO are not swapped"
+                )
         if abs(target - weight) <= tolerance:
             return True
         if pushed >= _PUSHED * tolerance and abs(weight - start) < _STILL * tolerance:

@@ -173,9 +173,9 @@ def test_outputs_go_off_after_ctrl_c_and_when_nobody_closes_the_chip(overheard):
 
 
 @posix_only
-@pytest.mark.parametrize("link", ["serial", "visa"])
-def test_a_busy_port_is_named_and_its_owner_is_undisturbed(link):
-    with asim.serve("fixed8", link=link) as board, asim.connect(board.address) as owner:
+@pytest.mark.parametrize(("link", "tcp"), [("serial", False), ("visa", False), ("visa", True)])
+def test_a_busy_port_is_named_and_its_owner_is_undisturbed(link, tcp):
+    with asim.serve("fixed8", link=link, tcp=tcp) as board, asim.connect(board.address) as owner:
         with refused("another program is using it"):
             asim.connect(board.address)
         assert owner.program([[2]])([3]) == pytest.approx([6])

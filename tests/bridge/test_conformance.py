@@ -117,6 +117,21 @@ ANY = {
     ),
     "reads rows backwards": ({"read": lambda r, *a: r(*a)[::-1]}, "reading back", "reads back"),
     "pulses backwards": ({"pulse": written(values=np.negative)}, "pulses", "wrong"),
+    "ignores the first row": (
+        {"write": written(first_row=lambda row: 0)},
+        "changing some weights",
+        "WRITE of the last rows|with a mask",
+    ),
+    "reads from row 0": (
+        {"read": lambda r, tile, first_row, *a: r(tile, 0, *a)},
+        "reading back",
+        "counting from row 10|reads back",
+    ),
+    "never writes 0": (
+        {"write": lambda r, p, i: r(p._replace(chosen=p.chosen & (p.values != 0)), i)},
+        "changing some weights",
+        "WRITE of zeros|with a mask",
+    ),
     "pulses nothing": ({"pulse": lambda r, patch: None}, "pulses", "wrong|moved the cells"),
 }
 BROKEN = {
@@ -131,6 +146,12 @@ BROKEN = {
         {"multiply": mapped(lambda s: s.clip(-(2**17), 2**17))},
         "full scale",
         "should be",
+    ),
+    "8-bit counts": (
+        "fixed8",
+        {"pulse": written(values=lambda counts: counts.astype(np.int8))},
+        "pulses",
+        "after up to 260 pulses",
     ),
     "unused rows on": ("fixed8", {"multiply": stale_rows}, "unused rows", "wrong"),
     "silent clipping": (
@@ -190,9 +211,28 @@ class NoWatchdog(Responder):
         pass
 
 
+class FedByAnyone(Responder):
+    def answer(self, request):
+        reply = super().answer(request)
+        if self._watchdog_at_s:
+            self._watchdog_at_s = time.monotonic() + LIMITS.watchdog_ms / 1000
+        return reply
+
+
+class Forgetful(Responder):
+    def _turn_off(self):
+        self._board.write([Patch(0, 0, np.zeros((1, 1), int), np.ones((1, 1), bool))], 0)
+        super()._turn_off()
+
+
+class NoStride(Responder):
+    def _multiply(self, payload):
+        return super()._multiply(payload[:2] + b"\2\0" + payload[4:])
+
+
 class Deaf(Responder):
     def answer(self, request):
-        return None if b"\x11" in request.payload[:20] else super().answer(request)
+        return None if request.sequence == 0x11 else super().answer(request)
 
 
 @pytest.mark.parametrize(
@@ -205,7 +245,10 @@ class Deaf(Responder):
         (Trusting, "bad requests", "tile past the last got OK"),
         (StaysOn, "outputs off", "still on after OUTPUTS_OFF"),
         (NoWatchdog, "watchdog", "a killed host would leave them so"),
-        (Deaf, "frames", "every byte value got no answer"),
+        (FedByAnyone, "watchdog", "a stranger's PING"),
+        (Forgetful, "outputs off", "a weight of 1.00 is 0.00 once the outputs have been off"),
+        (NoStride, "products over tiles", "over tiles [0, 1, 3, 4]"),
+        (Deaf, "frames", "hold the byte 0x11 got no answer"),
     ],
 )
 def test_a_broken_rule_is_caught(check, kind, name, message):

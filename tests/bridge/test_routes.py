@@ -5,6 +5,7 @@ import signal
 import subprocess
 from contextlib import contextmanager
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -144,3 +145,13 @@ def test_export_writes_a_project_and_overwrites_nothing(tmp_path):
     (tmp_path / "board/array.c").write_text("mine")
     assert "is not empty" in run("board", "export", "c", "--out", tmp_path).stderr
     assert (tmp_path / "board/array.c").read_text() == "mine"
+
+
+def test_a_bench_with_its_polarity_swapped_stops_at_the_first_cell(tmp_path):
+    with asim.serve("generic", device="bench") as bench:
+        text = Path(bench.address.removeprefix("bench:")).read_text()
+        swapped = text.replace("[up]", "[x]").replace("[down]", "[up]").replace("[x]", "[down]")
+        (tmp_path / "swapped.toml").write_text(swapped)
+        with asim.connect(f"bench:{tmp_path / 'swapped.toml'}") as chip:
+            with refused(r"\[up\] pulses .* moved input 0, output 0 .* the wrong way"):
+                chip.program([[0.5, 0.5]], **RAW)

@@ -15,8 +15,8 @@ from firmware_bridge.board import LocalBoard, Product, Region
 from firmware_bridge.client import Client
 from firmware_bridge.device import Patch
 from firmware_bridge.errors import BridgeError
-from firmware_bridge.frames import Parser, encode
-from firmware_bridge.layout import Operation
+from firmware_bridge.frames import Parser, encode, stuffed
+from firmware_bridge.layout import HEADER, Operation
 from firmware_bridge.messages import Limits, least_payload_bytes
 from firmware_bridge.pacing import Pacing
 from firmware_bridge.responder import Responder
@@ -241,3 +241,22 @@ def test_pings_that_a_busy_board_has_no_room_for_are_not_counted_as_losses():
     client.write([whole(np.ones((16, 16), int), tile) for tile in range(3)], 0)
     assert client.traffic.frames_lost == 0
     client.close()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda body: stuffed(body, b"\1\2\3\4"), "has the CRC 01 02 03 04, not"),
+        (lambda body: stuffed(body + b"\1"), "has 1 bytes of payload and a length of 0"),
+        (lambda body: stuffed(body[:8] + b"\1" + body[9:]), "lacks bit 7"),
+        (lambda body: stuffed(body[:4] + b"\xff" + body[5:]), "has sequence 255"),
+        (lambda body: b"Boot v2\r\n", "they end b'.*Boot v2"),
+    ],
+)
+def test_a_firmware_authors_first_mistakes_are_named(spoil, message):
+    def respond(data):
+        (request,) = Parser().feed(data)
+        return spoil(HEADER.pack(request.session, request.sequence, 0, 0x81, 0, 0))
+
+    with pytest.raises(BridgeError, match=message):
+        Client(wires.Wire(respond), timeout_s=0.1)
