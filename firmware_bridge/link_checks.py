@@ -1,6 +1,5 @@
 """Try each rule of docs/protocol.md on a board, with frames that a client would never send."""
 
-import secrets
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -13,12 +12,13 @@ from firmware_bridge.device import CodeFormat, Feature, Patch
 from firmware_bridge.errors import BridgeError, Unsuited, expect
 from firmware_bridge.frames import Frame, Parser, diagnosis, encode, least_wire_bytes, stuffed
 from firmware_bridge.layout import Operation, Status
-from firmware_bridge.session import Session
+from firmware_bridge.session import Session, new_number
 from firmware_bridge.transport import Transport
 
 # What terminals, flow control and a `char` that is signed or compared with EOF tend to spoil.
 _FRAGILE_BYTES = 0x03, 0x04, 0x0A, 0x0D, 0x11, 0x13, 0x1A, 0x7F, 0x80, 0xFF
 _AVERAGED = 4
+_LONG_REPLY_BYTES = 260
 
 
 class LinkChecks:
@@ -27,7 +27,7 @@ class LinkChecks:
     def __init__(self, transport: Transport, timeout_s: float, *, wear: bool) -> None:
         # These requests ask little of a board, and a broken one should not take minutes to fail.
         self._transport, self._timeout_s, self._parser = transport, timeout_s / 2, Parser()
-        self._session, self._sequence, self._last_change = secrets.randbits(32), 0, 0
+        self._session, self._sequence, self._last_change = new_number(), 0, 0
         first = Session(transport, timeout_s)  # it waits for a board that boots, or is busy
         with suppress(BridgeError):  # a check will say so
             first.leave()
@@ -35,6 +35,7 @@ class LinkChecks:
         self._may_write = wear or Feature.WRITES_WEAR not in self._board.features
         self.checks: dict[str, Callable[[], str]] = {
             "frames": self._frames,
+            "long replies": self._long_replies,
             "damaged frames": self._damaged_frames,
             "buffer": self._buffer,
             "sessions": self._sessions,
@@ -71,6 +72,19 @@ class LinkChecks:
                 ping = self._frame(Operation.PING, payload[start : start + most])
                 self._expect(Status.OK, f"a PING of {len(ping.payload)} bytes with {what}", ping)
         return f"all byte values and payloads of {most} bytes arrive"
+
+    def _long_replies(self) -> str:
+        """COBS treats 254 bytes with no zero differently, and few replies have so many."""
+        sent, back = (
+            messages.code_bytes(self._board.inputs),
+            messages.clip_count_bytes(self._board) + 1,
+        )
+        room = self._limits.max_payload_bytes - layout.MULTIPLY.size
+        vectors = min(_LONG_REPLY_BYTES, room // max(sent, back))
+        self._turn_outputs_on()
+        request = self._product(vectors=vectors, sum_bytes=1)
+        reply = self._expect(Status.OK, f"a MULTIPLY of {vectors} vectors", request).payload
+        return f"{len(reply)} bytes come back whole, {reply.count(0)} of them zeros"
 
     def _damaged_frames(self) -> str:
         def ping(length: int, payload: bytes = b"", check: bytes | None = None) -> bytes:
@@ -254,11 +268,12 @@ class LinkChecks:
         state = self._expect(Status.OK, "OUTPUTS_OFF", self._frame(Operation.OUTPUTS_OFF)).payload
         return state != layout.STATE.pack(0)
 
-    def _product(self, tile: int = 0) -> Frame:
+    def _product(self, tile: int = 0, vectors: int = 1, sum_bytes: int | None = None) -> Frame:
         form = self._board.inputs
-        head = layout.MULTIPLY.pack(tile, 0, 1, 1, 1, messages.code_bytes(self._board.outputs), 0)
+        sum_bytes = sum_bytes or messages.code_bytes(self._board.outputs)
+        head = layout.MULTIPLY.pack(tile, 0, vectors, 1, 1, sum_bytes, 0)
         code = messages.pack_codes(np.array([[form.high]]), form)
-        return self._frame(Operation.MULTIPLY, head + code)
+        return self._frame(Operation.MULTIPLY, head + code * vectors)
 
     def _frame(self, operation: int, payload: bytes = b"") -> Frame:
         self._sequence = (self._sequence + 259) % 2**16  # so that both its bytes change

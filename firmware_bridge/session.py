@@ -33,6 +33,11 @@ _DIAGNOSED_BYTES = 1024
 _BUSY_S = messages.MOST_WATCHDOG_MS / 1000 + 2 * _REPEAT_S  # a killed host's session ends by then
 
 
+def new_number() -> int:
+    """Of printable bytes, which COBS leaves in sight and a link that is not 8-bit clean spares."""
+    return int.from_bytes(bytes(secrets.choice(range(0x22, 0x7E)) for _ in range(4)))
+
+
 class Request(NamedTuple):
     payload: bytes
     parts: Sequence[Any]
@@ -68,7 +73,7 @@ class Session:
     def __init__(self, transport: Transport, timeout_s: float) -> None:
         self._transport, self._timeout_s = transport, timeout_s
         self._parser, self._pacing = Parser(), Pacing(transport.bytes_per_s)
-        self._number = secrets.randbits(32) | 0x01010101  # no zero, so `diagnosis` can find it
+        self._number = new_number()
         self._sequence = self._change_sent = self._change_done = 0
         self._bytes_sent = self._bytes_received = self._round_trips = self._frames_lost = 0
         self._sent_at_s, self._last_heard = 0.0, b""

@@ -255,7 +255,7 @@ def test_a_broken_rule_is_caught(check, kind, name, message):
     assert message in why(check(board(kind=kind), watchdog=name == "watchdog"), name)
 
 
-def test_a_board_that_skips_the_crc_or_overstates_its_buffer_is_caught(check):
+def test_faults_of_framing_and_an_overstated_buffer_are_caught(check):
     respond = board()
 
     def resealing(data):
@@ -263,6 +263,11 @@ def test_a_board_that_skips_the_crc_or_overstates_its_buffer_is_caught(check):
         return respond(frames.stuffed(frames.cobs.decode(pieces[0])[:-4]) if pieces else data)
 
     assert "answered a frame with a wrong CRC" in why(check(resealing), "damaged frames")
+
+    def no_long_blocks(data):
+        return b"" if len(reply := respond(data)) > 254 and b"\xff" in reply else reply
+
+    assert "260 vectors got no answer" in why(check(no_long_blocks), "long replies")
 
     def forgetful(data):
         return b"".join(respond(frames.encode(f)) for f in frames.Parser().feed(data)[-5:])
