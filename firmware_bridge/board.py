@@ -85,7 +85,7 @@ class LocalBoard:
             self._device.write(patch, write_index)
 
     def multiply(self, products: Sequence[Product]) -> list[Sums]:
-        return [self._multiply(product) for product in products]
+        return [self.product(product) for product in products]
 
     def read(self, regions: Sequence[Region]) -> list[Codes]:
         return [self._device.read(*region) for region in regions]
@@ -97,7 +97,7 @@ class LocalBoard:
     def close(self) -> None:
         self._device.close()
 
-    def _multiply(self, product: Product) -> Sums:
+    def product(self, product: Product) -> Sums:
         rows, columns = self.description.tile_inputs, self.description.tile_outputs
         totals, clipped = Sums.zeros(product)
         for band, top in enumerate(range(0, product.codes.shape[1], rows)):

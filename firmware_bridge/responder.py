@@ -7,8 +7,8 @@ from contextlib import suppress
 import numpy as np
 
 from firmware_bridge import layout, messages
-from firmware_bridge.board import LocalBoard, Product, Region
-from firmware_bridge.device import CodeFormat, Device, Feature, Patch
+from firmware_bridge.board import Board, Product, Region
+from firmware_bridge.device import CodeFormat, Feature, Patch
 from firmware_bridge.errors import BridgeError, OutOfRangeError
 from firmware_bridge.frames import Frame
 from firmware_bridge.layout import Operation, Status
@@ -18,13 +18,13 @@ from firmware_bridge.messages import Limits, low_bytes, pack_codes, unpack_codes
 class Responder:
     def __init__(
         self,
-        device: Device,
+        board: Board,
         limits: Limits,
         clock: Callable[[], float],
         on_outputs: Callable[[bool], object] = lambda _: None,
     ) -> None:
         """`clock` gives seconds. `on_outputs` is told when the outputs go on or off."""
-        self._board, self._description = LocalBoard(device), device.description
+        self._board, self._description = board, board.description
         self._limits, self._clock, self._on_outputs = limits, clock, on_outputs
         self.outputs_on = False
         self._session: int | None = None
@@ -144,7 +144,7 @@ class Responder:
             self._check_region(Region(tile, first_row, *values.shape))
         return patches
 
-    def _turn_on(self) -> LocalBoard:
+    def _turn_on(self) -> Board:
         if not self.outputs_on:
             self.outputs_on = True
             self._on_outputs(True)

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from support import profile
 
 from analogsim.chips.emulated import SimulatedDevice
+from firmware_bridge.board import LocalBoard
 from firmware_bridge.messages import Limits
 from firmware_bridge.responder import Responder
 from firmware_bridge.server import Server
@@ -17,7 +18,8 @@ from firmware_bridge.services import FrameService
 
 
 def responder(base="fixed8", keys=None, limits=None, clock=time.monotonic):
-    return Responder(SimulatedDevice(profile(keys or {}, base), 0), limits or Limits(), clock)
+    device = SimulatedDevice(profile(keys or {}, base), 0)
+    return Responder(LocalBoard(device), limits or Limits(), clock)
 
 
 def in_bytes(board):

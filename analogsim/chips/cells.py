@@ -1,5 +1,7 @@
 """Simulated synapses: what fabrication, writes, pulses and removal leave in them."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -58,6 +60,13 @@ class Cells:
         moved = np.clip(levels + counts.astype(np.float32) * self._pulse_step, *self._level_bounds)
         np.copyto(levels, moved, where=counts != 0)
         self._expose(first_row, rows, columns)
+
+    def copy_tiles(self, tile: Callable[[int], "Cells"]) -> None:
+        """Take each tile's levels from cells that hold that tile alone."""
+        for number, _, part in self._grid.parts():
+            own = self._levels[part]
+            own[:] = tile(number)._levels[: own.shape[0], : own.shape[1]]
+        self._expose(0, *self._grid.shape)
 
     def set_removed(self, removed: NDArray[np.bool_] | None) -> None:
         self._set_mask(removed)

@@ -1,6 +1,9 @@
 """A simulated chip that plays the part of a board."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +16,7 @@ from analogsim.chips.simulated import SimulatedBackend, SimulatedBlock
 from analogsim.errors import AnalogsimError
 from analogsim.kernels.converters import InputRanging
 from device_profiles import Profile
+from firmware_bridge.board import LocalBoard, Product, Sums
 from firmware_bridge.device import CodeFormat, Codes, Description, Feature, Patch
 from firmware_bridge.layout import MAX_PAYLOAD_BYTES
 from firmware_bridge.messages import least_payload_bytes
@@ -21,6 +25,7 @@ from firmware_bridge.messages import least_payload_bytes
 _WIDE_OPERAND, _WIDE_RESULT, _WIDE_STEP = CodeFormat(24), CodeFormat(48), 2.0**-24
 _WIDE_READING = CodeFormat(32)
 _TILE_SIDE = 1024
+_FEWEST_JOINED_TILES, _MOST_JOINED_GRIDS = 16, 16
 _MOST_TILES, _MOST_CELLS = 65535, 2**27
 
 
@@ -45,7 +50,7 @@ class SimulatedDevice:
     def __init__(self, profile: Profile, seed: int) -> None:
         self._spec = spec = specification(profile)
         # The host has rounded the inputs already.
-        self._backend = SimulatedBackend(load_profile(profile, {"dac.rounding": None}), seed)
+        self.backend = SimulatedBackend(load_profile(profile, {"dac.rounding": None}), seed)
         self._tiles: dict[int, _Tile] = {}
         inputs, outputs = spec.tile_inputs or _TILE_SIDE, spec.tile_outputs or _TILE_SIDE
         weights = spec.weights or _WIDE_OPERAND
@@ -82,29 +87,35 @@ class SimulatedDevice:
     def multiply(
         self, tile: int, codes: Codes, outputs: int, first_sample: int
     ) -> tuple[Codes, Codes]:
+        sums, clipped = self.run(self.block(tile), codes, outputs, first_sample)
+        return sums.clip(self.description.outputs.low, self.description.outputs.high), clipped
+
+    def run(self, block: SimulatedBlock, codes: Codes, outputs: int, first_sample: int) -> Sums:
         board = self.description
         full_scale = float(board.inputs.full_scale)
         steps = np.full(outputs, self._spec.output_step / board.output_step / full_scale)
         sums, clipped = np.empty((len(codes), outputs)), np.zeros(len(codes), np.int32)
-        self._block(tile).multiply(
+        block.multiply(
             checks.floats(codes), InputRanging(full_scale), steps, first_sample, 0, sums, clipped
         )
-        return _whole(sums, board.outputs), clipped.astype(np.int64)
+        return Sums(np.rint(sums).astype(np.int64), clipped.astype(np.int64))
 
     def read(self, tile: int, first_row: int, rows: int, columns: int) -> Codes:
-        weights = self._block(tile).read((first_row + rows, columns))[first_row:]
-        return _whole(weights / self.description.reading_step, self.description.readings)
+        weights = self.block(tile).read((first_row + rows, columns))[first_row:]
+        form = self.description.readings
+        codes: Codes = np.rint(weights / self.description.reading_step).astype(np.int64)
+        return codes.clip(form.low, form.high)
 
     def pulse(self, patch: Patch) -> None:
         counts = patch.values * patch.chosen
-        self._block(patch.tile).pulse(counts, patch.first_row)
+        self.block(patch.tile).pulse(counts, patch.first_row)
         pulsed = self._tile(patch.tile).pulsed[patch.first_row :]
         pulsed[: len(counts), : counts.shape[1]] |= counts != 0
 
     def close(self) -> None:
-        self._backend.close()
+        self.backend.close()
 
-    def _block(self, number: int) -> SimulatedBlock:
+    def block(self, number: int) -> SimulatedBlock:
         """A write may come in many frames, so the cells get it when they are next used."""
         tile = self._tile(number)
         if tile.write_index is not None:
@@ -116,7 +127,7 @@ class SimulatedDevice:
     def _tile(self, number: int) -> _Tile:
         if number not in self._tiles:
             shape = self.description.tile_inputs, self.description.tile_outputs
-            block = self._backend.block(Grid(shape, shape, np.array([[[number]], [[0]]]), 1))
+            block = self.backend.block(Grid(shape, shape, np.array([[[number]], [[0]]]), 1))
             block.set_removed(None)  # shows the stuck cells, which no write is needed to reveal
             self._tiles[number] = _Tile(
                 block, np.zeros(shape, np.float32), np.zeros(shape, np.bool_)
@@ -124,6 +135,41 @@ class SimulatedDevice:
         return self._tiles[number]
 
 
-def _whole(values: np.ndarray, form: CodeFormat) -> Codes:
-    codes: Codes = np.rint(values).astype(np.int64).clip(form.low, form.high)
-    return codes
+class SimulatedBoard(LocalBoard):
+    """Multiplies a large grid of exact tiles at once, as a call for each could not fill a wire.
+
+    Analog tiles go one by one: added in float32, their sums could depend on how a call was cut.
+    """
+
+    def __init__(self, profile: Profile, seed: int) -> None:
+        super().__init__(device := SimulatedDevice(profile, seed))
+        self._tiles, self._joined = device, lru_cache(_MOST_JOINED_GRIDS)(self._join)
+        self._up_to_date: WeakSet[SimulatedBlock] = WeakSet()
+
+    def write(self, patches: Sequence[Patch], write_index: int) -> None:
+        self._up_to_date.clear()
+        super().write(patches, write_index)
+
+    def pulse(self, patches: Sequence[Patch]) -> None:
+        self._up_to_date.clear()
+        super().pulse(patches)
+
+    def product(self, product: Product) -> Sums:
+        tile, stride, codes, outputs, first_sample = product
+        block = self._joined(tile, stride, codes.shape[1], outputs)
+        if block is None:
+            return super().product(product)
+        if block not in self._up_to_date:
+            block.copy_tiles(self._tiles.block)
+            self._up_to_date.add(block)
+        return self._tiles.run(block, codes, outputs, first_sample)
+
+    def _join(self, tile: int, stride: int, inputs: int, outputs: int) -> SimulatedBlock | None:
+        board = self.description
+        down, across = -(-inputs // board.tile_inputs), -(-outputs // board.tile_outputs)
+        overlaps = down > 1 and stride < across
+        if Feature.EXACT not in board.features or overlaps or down * across < _FEWEST_JOINED_TILES:
+            return None
+        numbers = tile + stride * np.arange(down)[:, None] + np.arange(across)
+        shapes = (inputs, outputs), (board.tile_inputs, board.tile_outputs)
+        return self._tiles.backend.block(Grid(*shapes, np.stack([numbers, 0 * numbers]), 1))

@@ -11,7 +11,7 @@ import numpy as np
 from analogsim import checks
 from analogsim.boundary import translated
 from analogsim.chips.address import LINKS
-from analogsim.chips.emulated import SimulatedDevice
+from analogsim.chips.emulated import SimulatedBoard, SimulatedDevice
 from analogsim.chips.profiles import load_profile
 from analogsim.errors import AnalogsimError
 from device_profiles import Profile
@@ -115,7 +115,7 @@ def _responder(profile: Profile, seed: int, log: Log | None) -> Responder:
     spare.multiply(0, code, 1, 0)
     spare.read(0, 0, 1, 1)
     return Responder(
-        SimulatedDevice(profile, seed),
+        SimulatedBoard(profile, seed),
         Limits(),
         time.monotonic,
         lambda on: log and log(f"outputs {'on' if on else 'off'}"),

@@ -26,6 +26,12 @@ CHIPS = {
     ),
     "narrow": ("fixed8", {"fixed_point.accumulator_bits": 17, "adc.bits": 9} | STOCHASTIC),
     "wide": ("generic", SMALL | {"dac.bits": 22, "dac.rounding": "truncate", "adc.bits": 20}),
+    "many narrow tiles": (
+        "fixed8",
+        {"array.inputs": 5, "array.outputs": 7, "fixed_point.accumulator_bits": 16, "adc.bits": 9}
+        | {"faults.stuck_on": 0.02}
+        | STOCHASTIC,
+    ),
     "one bit": ("fixed8", {"weights.bits": 1, "dac.bits": 1}),
 }
 

@@ -14,6 +14,7 @@ import analogsim as asim
 from analogsim.chips import address, conformance
 from analogsim.chips.emulated import SimulatedDevice
 from firmware_bridge import frames
+from firmware_bridge.board import LocalBoard
 from firmware_bridge.device import Patch
 from firmware_bridge.layout import CHANGES, Operation, Status
 from firmware_bridge.messages import Limits
@@ -58,7 +59,7 @@ def board(base="fixed8", keys=SMALL, kind=Responder, **faults):
     device = SimulatedDevice(profile(keys, base), 0)
     for name, fault in faults.items():
         setattr(device, name, partial(fault, getattr(device, name)))
-    return wires.in_bytes(kind(device, LIMITS, time.monotonic))
+    return wires.in_bytes(kind(LocalBoard(device), LIMITS, time.monotonic))
 
 
 def why(report, name):

@@ -21,6 +21,7 @@ from hypothesis import strategies as st
 from support import needs, posix_only
 
 from firmware_bridge import layout, messages, toolchain
+from firmware_bridge.board import LocalBoard
 from firmware_bridge.child import ChildBoard
 from firmware_bridge.device import CodeFormat, Coding, Feature, Rounding, fixed8
 from firmware_bridge.errors import BridgeError
@@ -298,7 +299,10 @@ def fuzzed(board, count):
 def test_fuzzed_under_sanitizers_it_still_does_what_the_python_board_does(name):
     board, stream, expected, switches = BOARDS[name], bytearray(), [], []
     reference = Responder(
-        RigArray(board), LIMITS, lambda: len(stream) * MS_PER_BYTE / 1000, switches.append
+        LocalBoard(RigArray(board)),
+        LIMITS,
+        lambda: len(stream) * MS_PER_BYTE / 1000,
+        switches.append,
     )
     source, parser, reply = fuzzed(board, FUZZ_REQUESTS), Parser(), None
     for _ in range(FUZZ_REQUESTS):

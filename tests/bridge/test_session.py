@@ -142,7 +142,7 @@ def test_a_failed_pulse_is_not_repeated_even_if_its_report_is_lost():
             tries.append(patch)
             raise BridgeError("the driver is too hot")
 
-    responder = Responder(Failing(profile({}, "fixed8"), 0), Limits(), time.monotonic)
+    responder = Responder(LocalBoard(Failing(profile({}, "fixed8"), 0)), Limits(), time.monotonic)
     board = wires.in_bytes(responder)
     client = Client(
         wires.Wire(lambda d: board(d) * (Parser().feed(d)[0].operation != Operation.PULSE))
