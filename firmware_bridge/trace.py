@@ -67,7 +67,7 @@ class Recorder(_Calls):
     """A `Board` that passes calls on to another, which it opens and owns."""
 
     def __init__(self, path: Path, open_board: Callable[[], Board], address: str) -> None:
-        self._path = path
+        self._path, self._is_used = path, False
         with self._explaining_failure():
             path.parent.mkdir(parents=True, exist_ok=True)
             self._file = path.open("x", encoding="utf-8")
@@ -85,10 +85,14 @@ class Recorder(_Calls):
         return self._board.traffic
 
     def close(self) -> None:
-        with self._explaining_failure(), self._file:
+        with self._explaining_failure(), ExitStack() as closing:
+            if not self._is_used:  # it would only block the command's next try
+                closing.callback(self._path.unlink)
+            closing.callback(self._file.close)
             self._board.close()
 
     def _make(self, call: Call, do: Callable[[Board], Any], shapes: Shapes) -> list[Codes]:
+        self._is_used = True
         try:
             answer = do(self._board) or []
         except BaseException as error:

@@ -97,6 +97,8 @@ def test_recording_overwrites_nothing_and_leaves_nothing_behind_if_it_cannot_sta
         asim.connect(dead, record=path.with_name("b.trace"))
     with refused("only a board can be recorded"):
         asim.connect("generic", record=path.with_name("b.trace"))
+    with asim.serve("fixed8") as board:
+        asim.connect(board.address, record=path.with_name("b.trace")).close()
     assert [file.read_bytes() for file in path.parent.iterdir()] == [before]
 
 
