@@ -112,9 +112,9 @@ class LinkChecks:
 
     def _buffer(self) -> str:
         room = min(self._limits.buffer_bytes, int(self._transport.bytes_per_s))
-        payload = b"\1" * min(64, self._limits.max_payload_bytes)
+        payload = b"\1" * min(64, room // 4, self._limits.max_payload_bytes)
         if not (count := room // least_wire_bytes(len(payload))):
-            raise Unsuited("it declares none, so requests go one at a time, which is slower")
+            raise Unsuited("it holds no whole request, so they go one at a time, which is slower")
         burst = [self._product(), *(self._frame(Operation.PING, payload) for _ in range(count))]
         replies = self._exchange(burst, f"the last of {len(burst)} requests sent at once")
         expect(
