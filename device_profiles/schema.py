@@ -70,6 +70,10 @@ class Curve(Section):
         return max(sum(c * (step / 100) ** power for power, c in terms) for step in range(101))
 
 
+def largest_sigma(sigma: float | Curve) -> float:
+    return sigma.largest() if isinstance(sigma, Curve) else sigma
+
+
 def _number_or_curve(value: object) -> str:
     return UNION_TAGS[isinstance(value, dict | Curve)]
 
@@ -139,7 +143,7 @@ class Noise(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         for key, sigma in self:
-            largest = sigma.largest() if isinstance(sigma, Curve) else sigma
+            largest = largest_sigma(sigma)
             limit = 100 if key == "output" else 1
             if largest > limit:
                 raise ValueError(

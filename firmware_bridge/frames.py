@@ -13,6 +13,9 @@ from cobs import cobs
 
 from firmware_bridge.layout import CHECK, HEADER, MAX_PAYLOAD_BYTES, REPLY
 
+DIAGNOSED_BYTES = 1024
+"""How much of what was last heard to keep for `diagnosis`."""
+
 
 class Frame(NamedTuple):
     session: int

@@ -10,7 +10,15 @@ import numpy as np
 from firmware_bridge import layout, messages
 from firmware_bridge.device import CodeFormat, Feature, Patch
 from firmware_bridge.errors import BridgeError, Unsuited, expect
-from firmware_bridge.frames import Frame, Parser, diagnosis, encode, least_wire_bytes, stuffed
+from firmware_bridge.frames import (
+    DIAGNOSED_BYTES,
+    Frame,
+    Parser,
+    diagnosis,
+    encode,
+    least_wire_bytes,
+    stuffed,
+)
 from firmware_bridge.layout import Operation, Status
 from firmware_bridge.session import Session, new_number
 from firmware_bridge.transport import Transport
@@ -301,7 +309,7 @@ class LinkChecks:
         deadline_s = time.monotonic() + wait_s
         while time.monotonic() < deadline_s and len(replies) <= 2 * len(requests):
             incoming = self._transport.receive(least_wire_bytes(0))
-            heard = (heard + incoming)[-1024:]
+            heard = (heard + incoming)[-DIAGNOSED_BYTES:]
             for reply in self._parser.feed(incoming):
                 if reply.session not in (self._session, last.session):
                     continue  # late, from the first session, or for the stranger

@@ -23,13 +23,19 @@ from typing import Any, NamedTuple
 from firmware_bridge import messages
 from firmware_bridge.board import Traffic
 from firmware_bridge.errors import BridgeError
-from firmware_bridge.frames import Frame, Parser, diagnosis, encode, least_wire_bytes
+from firmware_bridge.frames import (
+    DIAGNOSED_BYTES,
+    Frame,
+    Parser,
+    diagnosis,
+    encode,
+    least_wire_bytes,
+)
 from firmware_bridge.layout import CHANGES, GREETING, REPLY, STATE, Operation, Status
 from firmware_bridge.pacing import Pacing, Room
 from firmware_bridge.transport import Transport, no_answer
 
 _REPEAT_S = 0.25
-_DIAGNOSED_BYTES = 1024
 _BUSY_S = messages.MOST_WATCHDOG_MS / 1000 + 2 * _REPEAT_S  # a killed host's session ends by then
 
 
@@ -81,12 +87,15 @@ class Session:
         # Re-entrant, as the garbage collector may close a session from any thread.
         self._lock, self._closing = threading.RLock(), threading.Event()
         try:
-            self.description, self.limits = messages.unpack_greeting(self._greeting())
+            self.description, self._pacing.limits = messages.unpack_greeting(self._greeting())
         except BaseException:
             transport.close()
             raise
-        self._pacing.limits = self.limits
         threading.Thread(target=self._feed_watchdog, daemon=True).start()
+
+    @property
+    def limits(self) -> messages.Limits:
+        return self._pacing.limits
 
     @property
     def traffic(self) -> Traffic:
@@ -185,10 +194,11 @@ class Session:
         if not self._flight:
             return True
         oldest, *waiting = self._flight
-        # A vector that is kept in one piece may be longer than was wanted, as the last one was.
-        longest = self._wire_bytes(payload_bytes) + payload_bytes // 254 + 1
-        coming = max(longest, self._flight[-1].bytes_out)
-        if operation in (Operation.MULTIPLY, Operation.READ):
+        if operation in CHANGES:
+            # A row is kept in one piece, so it may be longer than was wanted, as the last one was.
+            longest = self._wire_bytes(payload_bytes) + payload_bytes // 254 + 1
+            coming = max(longest, self._flight[-1].bytes_out)
+        else:  # the reply may be what fills the room, so go by the requests before
             coming = max(sent.bytes_out for sent in self._flight)
         if coming + sum(sent.bytes_out for sent in waiting) > self.limits.buffer_bytes:
             return False
@@ -271,7 +281,7 @@ class Session:
             frame_bytes and max(1, frame_bytes - 1 - self._parser.held_bytes)
         )
         self._bytes_received += len(data)
-        self._last_heard = (self._last_heard + data)[-_DIAGNOSED_BYTES:]
+        self._last_heard = (self._last_heard + data)[-DIAGNOSED_BYTES:]
         return [frame for frame in self._parser.feed(data) if frame.session == self._number]
 
     def _feed_watchdog(self) -> None:

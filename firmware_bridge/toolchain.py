@@ -20,12 +20,11 @@ def program(name: str, package: str) -> str:
     raise BridgeError(f"{name} is not installed; on Debian or Ubuntu, run: apt install {package}")
 
 
-def run(command: Sequence[str], folder: Path, env: Mapping[str, str] | None = None) -> str:
-    """Its output. A failure is raised with the end of that."""
+def run(command: Sequence[str], folder: Path, name: str | None = None) -> str:
+    """Its output. A failure is raised with the end of that, and `name` or the program's own."""
     done = subprocess.run(
         command,
         cwd=folder,
-        env=env,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -33,7 +32,7 @@ def run(command: Sequence[str], folder: Path, env: Mapping[str, str] | None = No
         errors="replace",
     )
     if done.returncode:
-        raise BridgeError(f"{Path(command[0]).name} failed:\n{done.stdout[-2000:].strip()}")
+        raise BridgeError(f"{name or Path(command[0]).name} failed:\n{done.stdout[-2000:].strip()}")
     return done.stdout
 
 

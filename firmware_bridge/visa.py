@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import pyvisa
-from pyvisa.resources import MessageBasedResource, SerialInstrument
+from pyvisa.constants import ResourceAttribute, StatusCode
+from pyvisa.resources import MessageBasedResource, SerialInstrument, TCPIPSocket
 
 from firmware_bridge.errors import BridgeError
 
@@ -28,11 +29,20 @@ def open_resource(name: str, baud: int | None = None) -> MessageBasedResource:
         resource.read_termination = resource.write_termination = "\n"
         if baud and isinstance(resource, SerialInstrument):
             resource.baud_rate = baud
+        if isinstance(resource, TCPIPSocket):  # or what came before a timeout is dropped
+            resource.set_visa_attribute(ResourceAttribute.suppress_end_enabled, False)
     return resource
 
 
-def is_timeout(error: BaseException) -> bool:
-    return getattr(error, "error_code", None) == pyvisa.constants.StatusCode.error_timeout
+@contextmanager
+def patiently(name: str) -> Iterator[None]:
+    """As `noticing_loss`, but a timeout only ends the block: the caller has the deadline."""
+    with noticing_loss(name):
+        try:
+            yield
+        except pyvisa.VisaIOError as error:
+            if error.error_code != StatusCode.error_timeout:
+                raise
 
 
 @contextmanager

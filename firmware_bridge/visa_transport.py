@@ -6,11 +6,10 @@ block's head is only noise between them, and a late, damaged or partial block ca
 
 import re
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 
 import pyvisa
-from pyvisa.constants import ResourceAttribute, SerialTermination, StatusCode
+from pyvisa.constants import SerialTermination, StatusCode
 from pyvisa.resources import SerialInstrument, TCPIPSocket
 
 from firmware_bridge import visa
@@ -21,7 +20,7 @@ from firmware_bridge.transport import BITS_PER_BYTE, POLL_S, SerialTransport, no
 
 _REPEAT_S = 0.25
 _MOST_READ_BYTES = 2**17
-_IDENTITY = re.compile(rb"^([ -+\--~]+),[ -+\--~]+,[ -+\--~]*,[ -~]*(?=\r?\n)", re.MULTILINE)
+_IDENTITY = re.compile(rb"^[ -+\--~]+,[ -+\--~]+,[ -+\--~]*,[ -~]*(?=\r?\n)", re.MULTILINE)
 _DEVICE_FILE = re.compile(r"ASRL(/.*?)(::INSTR)?", re.IGNORECASE)
 _ERROR = re.compile(rb'-\d+,"[ -~]*"')
 
@@ -45,8 +44,6 @@ class VisaTransport:
             with visa.noticing_loss(resource):
                 port.read_termination = None
                 port.timeout = 1000 * (POLL_S if isinstance(port, TCPIPSocket) else timeout_s)
-                if isinstance(port, TCPIPSocket):  # so that a read gives whatever has come
-                    port.set_visa_attribute(ResourceAttribute.suppress_end_enabled, False)
                 if isinstance(port, SerialInstrument):
                     port.end_input = SerialTermination.none
             self._identify(timeout_s)
@@ -57,7 +54,7 @@ class VisaTransport:
 
     def receive(self, expected_bytes: int) -> bytes:
         port = self._resource
-        with self._patiently():
+        with visa.patiently(self.name):
             if isinstance(port, TCPIPSocket) and expected_bytes:
                 return self._read(expected_bytes)
             if isinstance(port, SerialInstrument) and (waiting := port.bytes_in_buffer):
@@ -70,11 +67,11 @@ class VisaTransport:
 
     def complaints(self) -> str:
         with suppress(BridgeError):
-            if error := _ERROR.search(self.ask(b":SYST:ERR?")):
+            if error := _ERROR.search(self._ask(b":SYST:ERR?")):
                 return f" (its error queue says {printable(error[0])})"
         return ""
 
-    def ask(self, query: bytes) -> bytes:
+    def _ask(self, query: bytes) -> bytes:
         """What comes in a moment, or until it ends a line, after a query in plain text."""
         self._query(query)
         heard, until_s = b"", time.monotonic() + _REPEAT_S + 200 / self.bytes_per_s
@@ -91,13 +88,12 @@ class VisaTransport:
 
     def _identify(self, timeout_s: float) -> None:
         """Binary data is never sent to an instrument that has not said that it is a board."""
-        deadline_s, heard, strangers = time.monotonic() + timeout_s, b"", []
+        deadline_s, heard = time.monotonic() + timeout_s, b""
         while time.monotonic() < deadline_s:
-            heard = heard[-_MOST_READ_BYTES:] + self.ask(b"*IDN?")
-            identities = list(_IDENTITY.finditer(heard))
+            heard = heard[-_MOST_READ_BYTES:] + self._ask(b"*IDN?")
             if re.search(rb"(?i)%b,[ -~]*\r?\n" % MAKER.encode(), heard):
                 return
-            strangers = [match[0] for match in identities]
+            strangers = _IDENTITY.findall(heard)
             if len(strangers) > len(set(strangers)):  # once might be damage
                 raise BridgeError(
                     f'{self.name} is "{printable(strangers[-1])}", not a board that answers *IDN? '
@@ -108,7 +104,7 @@ class VisaTransport:
         )
 
     def _query(self, query: bytes) -> None:
-        with self._patiently():
+        with visa.patiently(self.name):
             self._resource.write_raw(query + b"\n")
             if not self._is_stream:
                 self._unread += self._read(_MOST_READ_BYTES)
@@ -117,13 +113,3 @@ class VisaTransport:
         port = self._resource
         with port.ignore_warning(StatusCode.success_max_count_read):
             return bytes(port.visalib.read(port.session, most_bytes)[0])
-
-    @contextmanager
-    def _patiently(self) -> Iterator[None]:
-        """A timeout is only a lost frame: the session has the deadline."""
-        with visa.noticing_loss(self.name):
-            try:
-                yield
-            except pyvisa.VisaIOError as error:
-                if not visa.is_timeout(error):
-                    raise

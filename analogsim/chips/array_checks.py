@@ -1,4 +1,4 @@
-"""Check a chip's arithmetic against what it says of itself, through `Chip` and `Array` alone.
+"""Check a chip's arithmetic against what it says of itself.
 
 An exact chip must match integers. An analog one is allowed its noise and a few bad cells: these
 checks look for wrong wiring, signs and scales, and do not grade the devices.
@@ -15,7 +15,7 @@ from analogsim.chips.chip import Chip
 from analogsim.chips.ranging import is_unsigned
 from firmware_bridge.board import Region
 from firmware_bridge.device import CodeFormat, Feature
-from firmware_bridge.errors import Unsuited, expect
+from firmware_bridge.errors import BridgeError, Unsuited, expect
 
 _MOST_SIDE = 32  # of the corner of a tile that is checked, so that slow links finish
 _MOST_TILES = 64
@@ -238,8 +238,7 @@ class ArrayChecks:
         wrong = np.argwhere((np.abs(got - expected) > allowed) & fits)
         if wrong.size:
             vector, output = wrong[0]
-            expect(
-                False,
+            raise BridgeError(
                 f"{where}{len(wrong)} of {got.size} sums are wrong; the first, output {output} of "
                 f"vector {vector}, is {got[vector, output]:.0f} and should be "
                 f"{expected[vector, output]:.0f}",

@@ -9,13 +9,11 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from analogsim import checks
 from analogsim.chips import circuit
-from analogsim.chips.chip import Chip
-from analogsim.chips.simulated import SimulatedBackend
+from analogsim.chips.address import connect
 from analogsim.errors import AnalogsimError
-from analogsim.kernels.cells import sigmas
 from device_profiles import Profile
+from device_profiles.schema import largest_sigma
 from firmware_bridge.bench.emulator import Circuit, EmulatedMatrix
 from firmware_bridge.bench.emulator_2450 import Emulated2450
 from firmware_bridge.device import Feature
@@ -95,8 +93,7 @@ class SimulatedCells:
             }
         )
         self._counts = np.zeros((len(_OUTPUTS), len(_INPUTS)), np.int64)
-        chip = Chip(SimulatedBackend(cells, seed), profile.name, seed, cells)
-        self._array = chip.program(self._counts, weight_range=1, input_range=1)
+        self._array = connect(cells, seed).program(self._counts, weight_range=1, input_range=1)
         self.siemens({_INPUTS[0], _OUTPUTS[0]})  # compiles now, and not within a host's deadline
 
     def siemens(self, closed: Set[str]) -> float:
@@ -127,7 +124,7 @@ class EmulatedBench:
     """Both instruments on loopback ports, and a bench file that names them, until it is closed."""
 
     def __init__(self, profile: Profile, seed: int) -> None:
-        self.circuit = Circuit(SimulatedCells(profile, checks.seed_number(seed)))
+        self.circuit = Circuit(SimulatedCells(profile, seed))
         step = _pulse_step(profile) / _WINDOW
         with ExitStack() as held:
             self._servers = []
@@ -147,7 +144,9 @@ class EmulatedBench:
                 max_pulses=max(1000, 4 * swing),
                 low=_ZERO_SIEMENS - _WINDOW * _FULL_SCALE_SIEMENS,
                 high=_ZERO_SIEMENS + _WINDOW * _FULL_SCALE_SIEMENS,
-                tolerance=min(0.5, max(0.005, step, 2 * _read_noise(profile) / _WINDOW)),
+                tolerance=min(
+                    0.5, max(0.005, step, 2 * largest_sigma(profile.noise.read) / _WINDOW)
+                ),
                 swing=swing,
             )
             path.write_text(text, encoding="utf-8")
@@ -171,13 +170,3 @@ def _pulse_step(profile: Profile) -> float:
         )
     # A fixed-point cell moves by one code.
     return profile.pulse.step or 1 / (spec.weights.full_scale if spec.weights else 1)
-
-
-def _read_noise(profile: Profile) -> float:
-    """Its largest standard deviation over the weight's size."""
-    if not profile.noise.read:
-        return 0.0
-    sizes = np.linspace(0, 1, 11, dtype=np.float32)
-    found = np.zeros_like(sizes)
-    sigmas(circuit.sigma_curve(profile.noise.read), sizes, found)
-    return float(found.max())

@@ -8,12 +8,10 @@ import re
 import secrets
 import time
 
-import pyvisa
-from pyvisa.constants import ResourceAttribute
 from pyvisa.resources import TCPIPSocket
 
 from firmware_bridge.errors import BridgeError
-from firmware_bridge.visa import is_timeout, noticing_loss, open_resource
+from firmware_bridge.visa import noticing_loss, open_resource, patiently
 
 _TAGS = range(10000, 32768)  # five digits each, and they fit a SCPI status register
 _MOST_LINE_BYTES = 4096
@@ -30,8 +28,6 @@ class Link:
         self.name, self._timeout_s = name, timeout_s
         self._resource = open_resource(name)
         self._polls = isinstance(self._resource, TCPIPSocket)
-        if self._polls:  # or the part of a line that came before a timeout is dropped
-            self._resource.set_visa_attribute(ResourceAttribute.suppress_end_enabled, False)
         self._tags_used = secrets.randbelow(len(_TAGS))  # unlike those of a host before this one
         self._busy_until = 0.0
 
@@ -84,11 +80,7 @@ class Link:
         self._resource.close()
 
     def _read(self, left_s: float) -> bytes:
-        with noticing_loss(self.name):
+        with patiently(self.name):
             self._resource.timeout = 1000 * (_SOCKET_POLL_S if self._polls else left_s)
-            try:
-                return self._resource.read_bytes(_CHUNK_BYTES, break_on_termchar=True)
-            except pyvisa.VisaIOError as error:
-                if not is_timeout(error):
-                    raise
+            return self._resource.read_bytes(_CHUNK_BYTES, break_on_termchar=True)
         return b""

@@ -23,12 +23,7 @@ def find(name: str) -> list[str]:
 
 def run(name: str, arguments: list[str], folder: Path) -> str:
     """Paths must be relative to `folder`: pip's builds see a temporary folder of their own."""
-    start = find(name)
-    try:
-        return toolchain.run([*start, *arguments], folder)
-    except BridgeError as error:  # it would name Python as the program that failed
-        details = str(error).partition("\n")[2]
-        raise BridgeError(f"{name} failed:\n{details}") from None
+    return toolchain.run([*find(name), *arguments], folder, name)
 
 
 def yosys(script: str, folder: Path) -> None:
