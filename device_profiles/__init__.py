@@ -1,5 +1,6 @@
 """Chips described as data: the schema, its loader, and the shipped profiles."""
 
+from device_profiles.chip_map import ChipMap
 from device_profiles.curves import Curve
 from device_profiles.loader import (
     ProfileError,
@@ -11,6 +12,7 @@ from device_profiles.loader import (
 from device_profiles.schema import Profile
 
 __all__ = [
+    "ChipMap",
     "Curve",
     "Profile",
     "ProfileError",

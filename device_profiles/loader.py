@@ -1,5 +1,6 @@
 """Find a profile, read it, and say what is wrong with it."""
 
+import os
 import tomllib
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
@@ -9,11 +10,14 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from device_profiles.chip_map import MAX_MAP_BYTES, ChipMap
 from device_profiles.curves import UNION_TAGS
 from device_profiles.schema import Profile
 from device_profiles.section import percent_hint
 
 MAX_FILE_BYTES = 1_000_000
+PROCESS = "process:"
+"""Before a file's name, it leaves out the map of the one chip that was measured."""
 
 _SHIPPED = Path(__file__).parent
 
@@ -28,9 +32,37 @@ def shipped_names() -> list[str]:
 
 def load_profile(source: str | Path) -> Profile:
     """Read a shipped profile by name, or a TOML file."""
-    name = str(source).lower()
-    path = _SHIPPED / f"{name}.toml" if name in shipped_names() else Path(source)
-    return parse_profile({"name": path.stem[:64], **_read_table(path, str(source))}, str(source))
+    is_process = str(source).lower().startswith(PROCESS)
+    name = os.path.expanduser(str(source)[len(PROCESS) * is_process :])  # noqa: PTH111
+    # Not through Path, which would turn the file ./generic into the shipped name.
+    path = _SHIPPED / f"{name.lower()}.toml" if name.lower() in shipped_names() else Path(name)
+    table = {"name": path.stem[:64], **_read_table(path, name)}
+    if is_process:
+        table.pop("map", None)
+    if not (isinstance(map_name := table.get("map"), str) and map_name):
+        return parse_profile(table, name)
+    try:
+        chip_map = read_map(path.parent / map_name)
+    except ProfileError as error:
+        raise ProfileError(
+            f"{name}: {error}. For other chips from its process, use {PROCESS}{name}"
+        ) from None
+    return parse_profile(table, name, chip_map)
+
+
+def read_map(path: Path) -> ChipMap:
+    try:
+        if not path.is_file():
+            raise ValueError("is missing; keep it beside its profile")
+        if path.stat().st_size > MAX_MAP_BYTES:
+            raise ValueError(f"is over {MAX_MAP_BYTES:,} bytes")
+        if not (chip_map := ChipMap(path.read_bytes())).tiles:
+            raise ValueError("has no tiles")
+    except ValueError as error:
+        raise ProfileError(f"the map {path} {error}") from None
+    except OSError as error:
+        raise ProfileError(f"cannot read the map {path}: {error.strerror}") from None
+    return chip_map
 
 
 def change_profile(profile: Profile, changes: Mapping[str, Any]) -> Profile:
@@ -45,13 +77,15 @@ def change_profile(profile: Profile, changes: Mapping[str, Any]) -> Profile:
         if value is None and key in _section_holding([section, key]).model_fields:
             del table[section][key]
         table.get("provenance", {}).pop(dotted, None)
-    return parse_profile(table, f"{profile.name}, as changed")
+    return parse_profile(table, f"{profile.name}, as changed", profile.chip_map)
 
 
-def parse_profile(table: Mapping[str, Any], origin: str) -> Profile:
+def parse_profile(
+    table: Mapping[str, Any], origin: str, chip_map: ChipMap | None = None
+) -> Profile:
     """Check a profile given as nested dictionaries. Messages begin with `origin`."""
     try:
-        return Profile.model_validate(table)
+        return Profile.model_validate(table, context=chip_map)
     except ValidationError as error:
         raise ProfileError(f"{origin}: {_explain(error.errors()[0])}") from None
 

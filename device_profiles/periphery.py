@@ -83,6 +83,10 @@ class Adc(Converter):
 
 
 class Neurons(Section):
+    gain_error: StrictFloat = Field(
+        default=0.0, gt=-1, le=10, description="a relative error above -1 and up to 10"
+    )
+    offset: StrictFloat = Field(default=0.0, ge=-100, le=100, description="-100 to 100")
     gain_mismatch: StrictFloat = share("a relative standard deviation")
     offset_mismatch: StrictFloat = Field(
         default=0.0, ge=0, le=100, description="a standard deviation from 0 to 100"

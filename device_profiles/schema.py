@@ -4,10 +4,12 @@ Weights and inputs are on a scale where 1 is full scale; an output of 1 is one f
 one full input. Whatever is left out is ideal. A key that would do nothing is refused.
 """
 
+import math
 from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, JsonValue, PrivateAttr, ValidationInfo, model_validator
 
+from device_profiles.chip_map import ChipMap
 from device_profiles.periphery import Adc, Array, Converter, Costs, Dac, FixedPoint, Neurons, Wires
 from device_profiles.section import Section
 from device_profiles.synapses import (
@@ -28,6 +30,7 @@ MAX_SUMMED_BITS = 46
 
 _DIGITAL = ("array.", "weights.", "faults.", "fixed_point.", "costs.")
 _DIGITAL_ENDINGS = (".bits", ".coding", ".rounding")
+_INTERVAL_END = "one end of a 95% interval, in the same form as the key's value"
 
 
 class Provenance(Section):
@@ -37,9 +40,13 @@ class Provenance(Section):
     source: str | None = Field(
         default=None, description="text that names the paper, file or reasoning"
     )
+    low: JsonValue = Field(default=None, description=_INTERVAL_END)
+    high: JsonValue = Field(default=None, description=_INTERVAL_END)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if (self.low is None) != (self.high is None):
+            raise ValueError("has one end of an interval; give both low and high, or neither")
         if self.kind != "assumed" and not self.source:
             raise ValueError(f'is {self.kind}, so it needs source = "..." to say from what')
         return self
@@ -51,6 +58,10 @@ class Profile(Section):
     format: Literal[1] = Field(description=f"format = {FORMAT}, the one this release reads")
     name: str = Field(min_length=1, max_length=64, description="text of 1 to 64 characters")
     description: str = Field(default="", description="text")
+    caution: str | None = Field(default=None, description="text, to be shown at every use")
+    map: str | None = Field(
+        default=None, min_length=1, description="the name of a chip's map, beside this file"
+    )
     array: Array = Array()
     weights: Converter = Converter()
     dac: Dac = Dac()
@@ -68,6 +79,12 @@ class Profile(Section):
     costs: Costs = Costs()
     fixed_point: FixedPoint | None = None
     provenance: dict[str, Provenance] = Field(default_factory=dict)
+    _chip_map: ChipMap | None = PrivateAttr(None)
+
+    @property
+    def chip_map(self) -> ChipMap | None:
+        """What `map` names. With it, the profile is one chip, whatever the seed."""
+        return self._chip_map
 
     def stated(self) -> dict[str, Any]:
         """The physical keys that the profile sets, by dotted name, such as `adc.bits`."""
@@ -96,6 +113,25 @@ class Profile(Section):
             for key in self.costs.given():
                 if any(name.startswith("pulse") for name in getattr(self.costs, key)):
                     raise ValueError(f"costs.{key} prices pulses, which needs pulse.step")
+        return self
+
+    @model_validator(mode="after")
+    def _take_map(self, info: ValidationInfo) -> Self:
+        if self.map is None or self._chip_map is not None:
+            return self
+        if not isinstance(info.context, ChipMap):
+            raise ValueError("map names a file that was not read; load the profile from its file")
+        self._chip_map, others = info.context, 'put "process:" before the profile\'s file name'
+        if self.cells.slices > 1:
+            raise ValueError(f"map has one cell a weight, and cells.slices has more; {others}")
+        for kind, found in info.context.stuck_shares.items():
+            if (share := getattr(self.faults, kind)) and not math.isclose(
+                share, found, rel_tol=0.01
+            ):
+                raise ValueError(
+                    f"faults.{kind} is {share:g}, and the chip in the map has {found:.3g}; "
+                    f"to simulate other chips, {others}"
+                )
         return self
 
     def _check_outputs(self) -> None:

@@ -43,6 +43,8 @@ EVERY_KEY = {
     "noise.write": (0.1, {}),
     "noise.read": (0.1, {}),
     "noise.output": (0.1, {}),
+    "neurons.gain_error": (-0.1, {}),
+    "neurons.offset": (0.1, {}),
     "neurons.gain_mismatch": (0.1, {}),
     "neurons.offset_mismatch": (0.1, {}),
     "multiplier.input_compression": (1.0, {}),

@@ -1,6 +1,7 @@
 """From an address to a chip."""
 
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -17,6 +18,7 @@ from analogsim.chips.simulator.backend import SimulatedBackend
 from analogsim.errors import AnalogsimError
 from analogsim.files import user_path
 from device_profiles import Profile
+from device_profiles.loader import PROCESS
 from firmware_bridge.board import Board, LocalBoard
 from firmware_bridge.client import DEFAULT_TIMEOUT_S, Client
 from firmware_bridge.trace import Recorder, Replayer
@@ -63,6 +65,8 @@ def connect(
         raise AnalogsimError(
             f"{profile.name} is simulated, and its seed repeats it; only a board can be recorded"
         )
+    if profile.caution:
+        warnings.warn(f"{profile.name}: {profile.caution}", stacklevel=3)
     name = profile.name if isinstance(address, Profile) else str(address)
     return Chip(SimulatedBackend(profile, seed), name, seed, profile)
 
@@ -81,7 +85,11 @@ def scheme_and_rest(address: str) -> tuple[str, str] | None:
             what = "a recording" if scheme == "replay" else "a port"
             raise AnalogsimError(f'"{address}" looks like {what}; write {scheme}:{address}')
     match = _SCHEME.fullmatch(address)
-    if match is None or user_path("the chip", address).is_file():
+    if (
+        match is None
+        or f"{match[1].lower()}:" == PROCESS
+        or user_path("the chip", address).is_file()
+    ):
         return None
     scheme, rest = match[1].lower(), match[2]
     if scheme in _SCHEMES and not rest.partition("?")[0]:

@@ -18,6 +18,7 @@ from analogsim.chips.chain import run_chain
 from analogsim.chips.counts import Costs, Counts, costs
 from analogsim.chips.holding import Holding
 from analogsim.chips.simulator.backend import SimulatedBackend
+from analogsim.chips.simulator.fabrication import warn_of_unmeasured
 from analogsim.chips.state import ChipState
 from analogsim.chips.tiles import TilePool
 from analogsim.errors import AnalogsimError
@@ -54,7 +55,8 @@ class Chip:
     def description(self) -> str:
         """Says whether results come from a simulation, a stand-in, a recording or a board."""
         if self.profile is not None:
-            return f"simulated {self.spec.name} (seed {self.seed})"
+            measured = "the measured chip, " if self.profile.chip_map else ""
+            return f"simulated {self.spec.name} ({measured}seed {self.seed})"
         features, (scheme, _, rest) = self.spec.features, self.address.partition(":")
         kind = "emulated board" if Feature.EMULATED in features else "board"
         place = f"replayed from {rest}" if scheme.lower() == "replay" else f"at {self.address}"
@@ -82,6 +84,8 @@ class Chip:
         """
         array = Array(self._state, w, weight_range, input_range, tiles)
         self._holdings[next(self._array_numbers)] = array.holding
+        if self.profile is not None and self.profile.chip_map is not None:
+            warn_of_unmeasured(self.profile.chip_map, array.holding.lease().grid, self.spec.name)
         return array
 
     def chain(self, arrays: Sequence[Array], x: ArrayLike) -> Floats:

@@ -1,6 +1,5 @@
 """Profiles as users name them. Kept apart from `connect` so that reading one needs no numba."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,8 +15,5 @@ def load_profile(source: str | Path | Profile, changes: Mapping[str, Any] | None
     """A shipped profile by name, or a TOML file, with `changes` such as `{"adc.bits": 4}`."""
     if not isinstance(source, str | Path | Profile):
         raise AnalogsimError(f"the chip is {source!r}; use a profile's name, a path or an address")
-    profile = source
-    if not isinstance(profile, Profile):
-        # Not through Path, which would turn the file ./generic into the shipped name.
-        profile = device_profiles.load_profile(os.path.expanduser(profile))  # noqa: PTH111
+    profile = source if isinstance(source, Profile) else device_profiles.load_profile(source)
     return device_profiles.change_profile(profile, changes) if changes else profile

@@ -14,8 +14,9 @@ from analogsim.kernels.lanes import multiply_add
 from analogsim.kernels.maths import ONE, ZERO, tanh
 from analogsim.kernels.matmul import pack_row
 from analogsim.kernels.streams import Source, fill_normal
+from device_profiles.chip_map import STUCK
 
-STUCK_OFF, STUCK_ON = 1, 2
+STUCK_ON = STUCK["stuck_on"]
 
 DrawsAt = tuple[int, int, int, int, int]
 """(seed, write index, tile inputs, tile outputs, a number added to each row's lane)."""

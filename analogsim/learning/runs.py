@@ -33,10 +33,12 @@ from analogsim.learning.mlp import MLP
 from analogsim.learning.network import Network
 from analogsim.learning.recurrent import SecondOrderRNN
 from device_profiles import Profile, parse_profile
+from device_profiles.loader import read_map
 
 FORMAT = 1
 
 _SETTINGS, _CHECKPOINT, _ROWS = "run.json", "checkpoint.safetensors", "scored_rows.safetensors"
+_MAP = "chip_map.safetensors"
 _READING = ("label", "ignore", "decimal")
 
 
@@ -106,6 +108,7 @@ def describe(net: Network, data: Dataset, chip: Chip, training: dict[str, Any]) 
                 for part, form in zip(("weights", "inputs", "outputs"), forms, strict=True)
             },
             "profile": chip.profile and chip.profile.as_table(),
+            "map_sha256": chip.profile and chip.profile.chip_map and chip.profile.chip_map.sha256,
         },
         "versions": {
             "analogsim": analogsim.__version__,
@@ -122,7 +125,13 @@ def check_vacant(folder: Path) -> None:
         )
 
 
-def start(folder: Path, settings: dict[str, Any], data: Dataset, checkpoint: Checkpoint) -> None:
+def start(
+    folder: Path,
+    settings: dict[str, Any],
+    data: Dataset,
+    checkpoint: Checkpoint,
+    profile: Profile | None,
+) -> None:
     split = data.scored_split
     x, y = data.rows(split)
     y = y if data.classes is None else checkpoint.encoding.class_indices(y)
@@ -130,6 +139,8 @@ def start(folder: Path, settings: dict[str, Any], data: Dataset, checkpoint: Che
     if (folder / _SETTINGS).is_file():
         (folder / _SETTINGS).unlink()
     write_whole(folder / _ROWS, safetensors.numpy.save(rows))
+    if profile is not None and profile.chip_map is not None:
+        write_whole(folder / _MAP, profile.chip_map.content)
     save(folder, checkpoint)
     write_whole(folder / _SETTINGS, json.dumps(settings, indent=2).encode() + b"\n")
 
@@ -158,7 +169,8 @@ def load_run(folder: str | Path) -> Run:
         net: Network = (SecondOrderRNN if recurrent else MLP)(**settings["network"])
         net.loss, name = settings["training"]["loss"], settings["data"]["name"]
         table, chip_seed, chip_name = (settings["chip"][key] for key in ("profile", "seed", "name"))
-        profile = table and parse_profile(table, f"the profile in {folder / _SETTINGS}")
+        chip_map = read_map(folder / _MAP) if table and "map" in table else None
+        profile = table and parse_profile(table, f"the profile in {folder / _SETTINGS}", chip_map)
     with _reading(folder / _CHECKPOINT) as content:
         checkpoint = Checkpoint.from_bytes(content, net, chip_name)
         checkpoint.restore(net)
@@ -203,8 +215,8 @@ def check_resumable(run: Run, settings: dict[str, Any]) -> None:
 
 def _must_match(settings: dict[str, Any], *, with_profile: bool) -> dict[str, Any]:
     # A board's address may change from day to day, and a served profile equals a simulated one.
-    chip_keys = ("name", "seed", "profile") if with_profile else ("name", "seed", "bits")
-    chip = {key: settings["chip"][key] for key in chip_keys}
+    chip_keys = ("name", "seed", *(("profile", "map_sha256") if with_profile else ("bits",)))
+    chip = {key: settings["chip"].get(key) for key in chip_keys}
     return dict(
         _flattened({"chip": chip} | {key: settings[key] for key in ("network", "training")})
     )

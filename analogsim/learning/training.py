@@ -125,7 +125,7 @@ def train(
         trainer = _Trainer(net, connected, _Plan(settings, rows, noise, seed, epochs), run)
         held.callback(trainer.close)
         if folder is not None and run is None:
-            runs.start(folder, description, dataset, trainer.finished)
+            runs.start(folder, description, dataset, trainer.finished, connected.profile)
         return trainer.run(folder, progress)
 
 

@@ -1,5 +1,6 @@
 """What is drawn once for each synapse of a simulated chip, and belongs to its tile."""
 
+import warnings
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -8,9 +9,9 @@ from numpy.typing import NDArray
 from analogsim.checks import Floats
 from analogsim.chips.backend import Grid
 from analogsim.chips.simulator.temperature import threshold_sigma
-from analogsim.kernels.cells import STUCK_OFF, STUCK_ON
 from analogsim.kernels.streams import Source, draw
-from device_profiles import Profile
+from device_profiles import ChipMap, Profile
+from device_profiles.chip_map import STUCK
 
 _LARGEST_LOG_GAIN = 20  # keeps squares of weights within float32
 
@@ -42,6 +43,31 @@ class Defects(NamedTuple):
             # Each kind takes its own end of the range, so adding one does not move the other.
             chance = cell_draws(grid, seed, Source.STUCK, normal=False)
             stuck = np.zeros(grid.shape, np.int8)
-            stuck[chance < 2 * faults.stuck_off - 1] = STUCK_OFF
-            stuck[chance > 1 - 2 * faults.stuck_on] = STUCK_ON
+            stuck[chance < 2 * faults.stuck_off - 1] = STUCK["stuck_off"]
+            stuck[chance > 1 - 2 * faults.stuck_on] = STUCK["stuck_on"]
+        if profile.chip_map is not None:
+            for tile, _, part in grid.parts():
+                profile.chip_map.overlay(tile, "mismatch", mismatch[part].T)
+                _put_faults(profile.chip_map, profile, tile, stuck[part].T)
         return cls(mismatch, gains, stuck)
+
+
+def _put_faults(chip_map: ChipMap, profile: Profile, tile: int, stuck: NDArray[np.int8]) -> None:
+    """A kind that the chip lacks is left as drawn, and one that the profile lacks stays off."""
+    measured = stuck.copy()
+    chip_map.overlay(tile, "stuck", measured)
+    marks = [STUCK[kind] for kind in profile.faults.given() if kind in chip_map.stuck_shares]
+    stuck[np.isin(stuck, marks)] = 0
+    np.copyto(stuck, measured, where=np.isin(measured, marks))
+
+
+def warn_of_unmeasured(chip_map: ChipMap, grid: Grid, name: str) -> None:
+    cells = np.broadcast_to(0, grid.shape)
+    covered = sum(chip_map.covered(tile, cells[part].T.shape) for tile, _, part in grid.parts())
+    if covered < cells.size:
+        warnings.warn(
+            f"{cells.size - covered:,} of a matrix's {cells.size:,} cells are not in the map of "
+            f"{name}, so their mismatch and faults are drawn, and are not that chip's; "
+            "characterize it again with your network's layers",
+            stacklevel=3,
+        )

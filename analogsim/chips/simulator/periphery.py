@@ -59,15 +59,20 @@ class Periphery:
         neurons[[analog.GAIN, analog.HEIGHT]] = 1
         if not isinstance(profile.noise.output, Curve):
             neurons[analog.OUTPUT_SIGMA] = profile.noise.output * temperature.noise_scale(profile)
-        for plane, source, sigma in (
-            (analog.GAIN, Source.NEURON_GAIN, keys.gain_mismatch),
-            (analog.OFFSET, Source.NEURON_OFFSET, keys.offset_mismatch),
-            (analog.HEIGHT, Source.NEURON_HEIGHT, keys.height_mismatch),
+        for plane, source, key in (
+            (analog.GAIN, Source.NEURON_GAIN, "gain_mismatch"),
+            (analog.OFFSET, Source.NEURON_OFFSET, "offset_mismatch"),
+            (analog.HEIGHT, Source.NEURON_HEIGHT, "height_mismatch"),
         ):
-            if sigma:
+            if sigma := getattr(keys, key):
                 for tile, _, (rows, columns) in grid.parts():
                     own = neurons[plane, rows.start // grid.tile_shape[0], columns]
-                    own += sigma * draw((lane + 1, own.size), seed, source, tile, normal=True)[lane]
+                    draws = draw((lane + 1, own.size), seed, source, tile, normal=True)[lane]
+                    if profile.chip_map is not None and not lane:
+                        profile.chip_map.overlay(tile, key, draws)
+                    own += sigma * draws
+        neurons[analog.GAIN] *= 1 + keys.gain_error
+        neurons[analog.OFFSET] += keys.offset
         neurons[analog.GAIN] /= self.record["dac"]["full_scale"]
         neurons[[analog.GAIN, analog.OFFSET]] *= keys.gain if keys.curve else self._codes_per_output
         neurons[[analog.OUTPUT_SIGMA, analog.HEIGHT]] *= self._codes_per_output

@@ -1,0 +1,1 @@
+"""From measurements, of a chip or in files, to a profile that predicts them."""

@@ -1,0 +1,1 @@
+"""Read measurement files as labs save them."""

@@ -1,0 +1,1 @@
+"""Choose and fit a profile's models of cells."""

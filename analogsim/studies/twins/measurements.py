@@ -1,0 +1,36 @@
+"""Measurements of single cells, from a file or a chip. Every number in them is finite."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Values = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Readings:
+    """A row for each reading of a written cell. Rows with the same cell and age are repeats."""
+
+    source: str
+    unit: str
+    """Of `values` and `targets`: "S" for siemens, or "" for the source's own numbers."""
+    cells: NDArray[np.int64]
+    """From 0. A cell that is written again gets a new number."""
+    values: Values
+    targets: Values | None
+    ages_s: Values | None
+    notes: tuple[str, ...] = ()
+    """What was left out or assumed in reading them."""
+
+
+@dataclass(frozen=True)
+class Traces:
+    """Ramps of readings, between which a cell got pulses of one direction."""
+
+    source: str
+    unit: str
+    up: tuple[Values, ...]
+    down: tuple[Values, ...]
+    pulses_per_reading: int = 1
+    notes: tuple[str, ...] = ()

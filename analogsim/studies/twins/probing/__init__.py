@@ -1,0 +1,1 @@
+"""Measure a chip through its products alone."""
