@@ -10,6 +10,7 @@ import typer
 
 import analogsim
 from analogsim.cli.terminal import JsonFlag, print_json, print_table, shown_progress, tell
+from analogsim.durations import SPELLINGS_S
 from analogsim.errors import AnalogsimError
 
 if TYPE_CHECKING:
@@ -18,16 +19,6 @@ if TYPE_CHECKING:
     from analogsim.chips.counts import Counts
     from analogsim.learning.evaluation import Evaluation
     from analogsim.learning.network import Network
-
-_TIME_UNITS = {
-    "ms": 1e-3,
-    ",s,sec,second,seconds": 1,
-    "min,minute,minutes": 60,
-    "h,hour,hours": 3600,
-    "d,day,days": 86400,
-    "w,week,weeks": 7 * 86400,
-    "y,year,years": 365 * 86400,
-}
 
 RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A folder that train saved to.")]
 ChipOption = Annotated[
@@ -202,11 +193,8 @@ def table_records(table: "pd.DataFrame") -> Any:
 def age_seconds(text: str) -> float:
     plain = text.strip().lower()
     number = plain.rstrip(ascii_lowercase)
-    unit = plain.removeprefix(number)
-    for spellings, seconds in _TIME_UNITS.items():
-        if unit in spellings.split(","):
-            with suppress(ValueError):
-                return float(number) * seconds
+    with suppress(ValueError, KeyError):
+        return float(number) * SPELLINGS_S[plain.removeprefix(number) or "s"]
     raise AnalogsimError(
         f'--age is "{text}"; use a number and ms, s, min, h, d, w or y, as in 1.5d'
     )

@@ -17,6 +17,7 @@ from analogsim.chips.chip import Chip
 from analogsim.chips.profiles import load_profile
 from analogsim.chips.ranging import is_unsigned
 from analogsim.chips.simulator.temperature import ageing_pace
+from analogsim.durations import UNITS_S
 from analogsim.learning.activations import ACTIVATIONS
 from analogsim.studies.plots import COLOURS, MARKERS, plain, save, tidied
 from device_profiles import Profile
@@ -26,7 +27,6 @@ from firmware_bridge.messages import PULSE_COUNTS
 
 Values = NDArray[np.float64]
 
-_UNITS_S = {"ms": 1e-3, "s": 1.0, "h": 3600.0, "d": 86400.0, "y": 365 * 86400.0}
 _CELLS, _MOST_CHIPS, _BINS, _SIDE = 200_000, 200, 20, 64
 _LINES, _POINTS, _MOST_ROWS = 6, 120, 4096
 _EXACT = 1e-6  # a smaller error is float32's
@@ -65,14 +65,14 @@ def _ages_s(profile: Profile) -> list[float]:
     if not keys.given() or keys.refresh_s:
         return [0.0]
     limits_s = [limit / pace for limit in (keys.limit_s, keys.leak_s) if limit]
-    oldest = min([*limits_s, MAX_AGE_S if limits_s else _UNITS_S["y"]])
-    earlier = [unit for unit in _UNITS_S.values() if unit < 0.9 * oldest]
+    oldest = min([*limits_s, MAX_AGE_S if limits_s else UNITS_S["y"]])
+    earlier = [unit for unit in UNITS_S.values() if unit < 0.9 * oldest]
     return [0.0, *earlier[-2:], oldest]
 
 
 def _age_text(age_s: float) -> str:
-    unit = max((u for u in _UNITS_S if _UNITS_S[u] <= age_s), key=_UNITS_S.__getitem__, default="s")
-    rounded = float(f"{age_s / _UNITS_S[unit]:.2g}")
+    unit = max((u for u in UNITS_S if UNITS_S[u] <= age_s), key=UNITS_S.__getitem__, default="s")
+    rounded = float(f"{age_s / UNITS_S[unit]:.2g}")
     return f"{rounded:g} {unit}" if age_s else "new"
 
 

@@ -13,8 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from analogsim.errors import AnalogsimError
-from analogsim.learning.data.csv_layout import HEAD_LINES, Layout, Record, find_layout, records
+from analogsim.learning.data.csv_layout import (
+    HEAD_LINES,
+    SUMMARIES,
+    Layout,
+    Record,
+    find_layout,
+    records,
+)
 from analogsim.learning.data.csv_numbers import (
+    MISSING,
     MarkNeeded,
     find_decimal_mark,
     is_number,
@@ -22,8 +30,6 @@ from analogsim.learning.data.csv_numbers import (
 )
 from analogsim.learning.data.dataset import MAX_VALUES, Rows
 
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?"}
-_SUMMARIES = {"total", "sum", "mean", "average"}
 _LARGEST = 3e38
 
 
@@ -84,7 +90,7 @@ def _refuse_bad_cell(layout: Layout, line: int, cells: list[str], row: list[floa
         if not abs(value) < _LARGEST:
             problem = (
                 f'the value is missing ("{cell}"); fill it in or delete the row'
-                if cell.casefold() in _MISSING
+                if cell.casefold() in MISSING
                 else f'"{cell:.40}" is not a usable number; correct it, ignore the column, or '
                 "name it as the label"
             )
@@ -110,7 +116,7 @@ def _label_problems(
 ) -> Iterator[tuple[str, str]]:
     """Labels that would silently become classes of their own, each with what is wrong."""
     for label in counts:
-        if label.casefold() in _MISSING:
+        if label.casefold() in MISSING:
             yield label, f'the label is missing ("{label}"); fill it in or delete the row'
     for label in unusable:
         yield label, f'"{label:.40}" is not a usable number; correct it'
@@ -122,7 +128,7 @@ def _label_problems(
             first,
             f'"{first}" labels no other row, so it may be a header; if so, name it as label',
         )
-    if counts[last := next(reversed(counts))] == 1 and last.casefold() in _SUMMARIES:
+    if counts[last := next(reversed(counts))] == 1 and last.casefold() in SUMMARIES:
         yield last, f'"{last}" looks like a summary of the rows above; delete it'
     numbers = list(filter(is_number, counts))
     # Digits beside letters can be classes, as in hexadecimal; 1.5 beside (2.5) is a bad number.

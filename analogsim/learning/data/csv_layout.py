@@ -2,8 +2,9 @@
 
 import csv
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from analogsim.errors import AnalogsimError
 from analogsim.learning.data.csv_numbers import TRUTH, is_number
@@ -15,6 +16,7 @@ Record = tuple[int, list[str]]
 
 SEPARATORS = ("\t", ";", ",", "|", " ")
 ROW_NUMBER_NAMES = ("id", "index", "row", "no", "no.", "unnamed: 0")
+SUMMARIES = {"total", "sum", "mean", "average"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,14 @@ class Layout:
         return f"{self.file}, line {line}, column " + (f'"{named}"' if named else f"{column + 1}")
 
 
+class Header(NamedTuple):
+    """The columns' names, and places among the rows: where data starts, and any row of units."""
+
+    names: list[str] | None
+    start: int
+    units: int | None = None
+
+
 def records(lines: Iterable[str], separator: str) -> Iterator[Record]:
     """The rows that hold anything, without the empty cells at their ends."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
@@ -42,17 +52,29 @@ def records(lines: Iterable[str], separator: str) -> Iterator[Record]:
             yield reader.line_num, cells
 
 
-def find_layout(head: list[str], name: str, label: str | None, ignore: list[str]) -> Layout:
+def split_head(head: list[str]) -> tuple[str, list[Record], int]:
+    """The separator, the rows, and how many cells most rows of numbers have."""
     separator = max(SEPARATORS, key=lambda candidate: _fit(head, candidate))
     rows = [(line, [cell.strip() for cell in cells]) for line, cells in records(head, separator)]
     widths = Counter(len(cells) for _, cells in rows if any(map(_is_value, cells)))
-    width = max(widths, key=lambda size: (widths[size], size), default=0)
+    return separator, rows, max(widths, key=lambda size: (widths[size], size), default=0)
+
+
+def find_layout(head: list[str], name: str, label: str | None, ignore: list[str]) -> Layout:
+    separator, rows, width = split_head(head)
     if width < 2:
         raise AnalogsimError(
             f"{name} has no rows of numbers in two or more columns; each row needs its inputs and "
             "a label, separated by commas, semicolons or tabs"
         )
-    names, start = _find_header(rows, width, (label or "label").strip().casefold(), separator)
+    wanted = (label or "label").strip().casefold()
+    header = find_header(
+        rows,
+        width,
+        separator,
+        lambda cells: not is_number(wanted) and wanted in map(str.casefold, cells),
+    )
+    names, start = header.names, header.start
     if start == len(rows):
         raise AnalogsimError(f"{name} has a header and no rows under it")
     width = max(width, len(names or ()))
@@ -89,10 +111,10 @@ def _fit(head: list[str], separator: str) -> int:
     return sum(len(cell.strip()) for cells in rows for cell in filter(_is_value, cells))
 
 
-def _find_header(
-    rows: list[Record], width: int, label: str, separator: str
-) -> tuple[list[str] | None, int]:
-    """The columns' names, if they have any, and the index of the first row of data."""
+def find_header(
+    rows: list[Record], width: int, separator: str, known: Callable[[list[str]], int]
+) -> Header:
+    """`known` says how many of a row's cells are names that a header is expected to hold."""
 
     def as_names(cells: list[str]) -> list[str]:
         if separator == " " and cells[0] == "#":
@@ -107,23 +129,20 @@ def _find_header(
         return bool(values) and (is_full(cells) or values == len(cells) > 1)
 
     candidates = [as_names(cells) for _, cells in rows]
-    named = (
-        index
-        for index, cells in enumerate(candidates)
-        if len(cells) >= width and not is_number(label) and label in map(str.casefold, cells)
-    )
-    header = next(named, None)
+    named = (i for i, cells in enumerate(candidates) if len(cells) >= width and known(cells))
+    header = max(named, key=lambda index: known(candidates[index]), default=None)
     after = 0 if header is None else header + 1
     start = next((i for i in range(after, len(rows)) if is_data(rows[i][1])), len(rows))
     if header is None:
         if start < len(rows) and _counts_columns(candidates[start]):
-            return candidates[start], start + 1
+            return Header(candidates[start], start + 1)
         full = (index for index in range(start) if len(candidates[index]) >= width)
         header = next(full, None)
         if header is None and start and len(rows[start - 1][1]) == width - 1 > 1:
-            return ["", *candidates[start - 1]], start  # R leaves out the row names' header
+            # R leaves out the row names' header
+            return Header(["", *candidates[start - 1]], start)
     if header is None:
-        return None, start
+        return Header(None, start)
     # Under a header, one row of units may be passed over. Anything more is data, good or bad.
     below = [index for index in range(header + 1, start) if not rows[index][1][0].startswith("#")]
     if below and start < len(rows):
@@ -131,7 +150,7 @@ def _find_header(
         is_units = seen_later.isdisjoint(rows[below[0]][1])
         data_rows = below[1:] if is_units else below
         start = min(data_rows, default=start)
-    return candidates[header], start
+    return Header(candidates[header], start, header + 1 if header + 1 < start else None)
 
 
 def _is_value(cell: str) -> bool:

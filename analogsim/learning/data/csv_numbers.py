@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from analogsim.errors import AnalogsimError
 
 _NUMBER = re.compile(r"\s*[-+\u2212]?(\d+([.,]\d+)*\.?|[.,]\d+)([eE][-+]?\d+)?\s*")
+MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?"}
 TRUTH = {"true": 1.0, "false": 0.0}
 _THOUSANDS_MARK = {".": ",", ",": "."}
 _GROUPED = {

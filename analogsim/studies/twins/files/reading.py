@@ -1,0 +1,73 @@
+"""From labs' files to measurements."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from analogsim.errors import AnalogsimError
+from analogsim.files import user_path
+from analogsim.studies.twins.files.columns import Roles, find_roles, known_names, reading_role
+from analogsim.studies.twins.files.options import COLUMN_OPTIONS, FileOptions, flag
+from analogsim.studies.twins.files.pulsed import holds_pulses, read_traces
+from analogsim.studies.twins.files.rows import sort_rows
+from analogsim.studies.twins.files.table import Table
+from analogsim.studies.twins.files.wide import read_ramps, refuse_other_tables
+from analogsim.studies.twins.files.written import read_cells
+from analogsim.studies.twins.measurements import Readings, Traces
+
+Files = str | Path | Sequence[str | Path]
+
+_ROLES_OF = {
+    read_cells: ("target", "time", "cell", "operation", "voltage"),
+    read_traces: ("pulse", "direction", "cell", "group", "operation", "voltage"),
+}
+_NO_USE = {
+    "read_voltage": "it is for currents",
+    "pulses_per_reading": "it is for pulse traces that do not number their pulses",
+    "unit": "it is for readings that have no unit in the header, and of their quantity",
+    "target_unit": "it is for targets that have no unit in the header",
+    "time_unit": "it is for times that have no unit in the header",
+}
+
+
+def read_measurements(files: Files, options: FileOptions | None = None) -> list[Readings | Traces]:
+    """One for each file. An option that no file has a use for is refused."""
+    options = options or FileOptions()
+    listed = list(files) if isinstance(files, list | tuple) else [files]
+    paths = [user_path("the file", each) for each in listed]
+    if not paths:
+        raise AnalogsimError("no files are named; name at least one file of measurements")
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise AnalogsimError("a file is named twice, and would count twice; name each once")
+    found, used = [], set[str]()
+    for path in paths:
+        table = Table(path, str(path), options, known_names(options))
+        measured = _read(table, find_roles(table, is_alone=len(paths) == 1))
+        found.append(replace(measured, notes=tuple(table.notes)))
+        used |= table.used
+    for name in options.given():
+        if name not in used:
+            reason = _NO_USE.get(name, "no file has that column and is of a kind that needs it")
+            raise AnalogsimError(
+                f"{flag(name)} {getattr(options, name)} would do nothing, as {reason}; leave it out"
+            )
+    return found
+
+
+def _read(table: Table, roles: Roles) -> Readings | Traces:
+    role = reading_role(roles)
+    if role is None or "up" in roles or "down" in roles:
+        refuse_other_tables(table, roles)
+        table.load(as_text=())
+        table.used -= set(COLUMN_OPTIONS) - {"up", "down", "pulse"}
+        return read_ramps(table, roles)
+    table.load(as_text=roles.get("cell", ()))
+    rows = sort_rows(table, roles)
+    read = read_traces if holds_pulses(table, roles, rows) else read_cells
+    measured = read(table, roles, role, rows)
+    needed = {role, *_ROLES_OF[read], *(["group"] if "cell" in roles else []), "repeat"}
+    table.used -= set(COLUMN_OPTIONS) - needed
+    taken = {column for each in needed for column in roles.get(each, ())}
+    if spare := [c for c in range(table.width) if c not in taken and table.headers[c]]:
+        table.note(f"not used: {table.label(*spare)}.")
+    return measured
