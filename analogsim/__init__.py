@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from analogsim.studies.papers.reproduce import reproduce
     from analogsim.studies.plots import plot_faults
     from analogsim.studies.theory import penalty_terms, saliency, saturation
+    from analogsim.studies.twins.characterize import characterize
 
 # Imported on first use, so that `analogsim --help` does not wait for numba and pandas.
 _HOMES = {
@@ -77,6 +78,7 @@ _HOMES = {
     "saturation": "studies.theory",
     "input_noise_sweep": "studies.input_noise",
     "reproduce": "studies.papers.reproduce",
+    "characterize": "studies.twins.characterize",
 }
 
 __all__ = [
@@ -98,6 +100,7 @@ __all__ = [
     "VirtualTargets",
     "WeightNoise",
     "WeightPerturbation",
+    "characterize",
     "check_board",
     "connect",
     "evaluate",

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import analogsim
-from analogsim.cli import board, demo, profiles, reproduce, scoring, training
+from analogsim.cli import board, characterize, demo, profiles, reproduce, scoring, training
 from analogsim.cli.terminal import tell
 from analogsim.errors import AnalogsimError
 
@@ -25,7 +25,14 @@ def _group(summary: str) -> typer.Typer:
 
 
 app = _group("Train through an analog chip, simulated or real, and see what survives its faults.")
-for _command in demo.demo, training.train, scoring.evaluate, scoring.faults, reproduce.reproduce:
+for _command in (
+    demo.demo,
+    training.train,
+    scoring.evaluate,
+    scoring.faults,
+    characterize.characterize,
+    reproduce.reproduce,
+):
     app.command()(_command)
 
 _profiles = _group("List, show and check the descriptions of simulated chips.")

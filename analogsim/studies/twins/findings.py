@@ -41,6 +41,8 @@ class Findings:
     """By dotted name."""
     bounds: dict[str, float] = field(default_factory=dict)
     """For keys that were looked for and not seen, the most that their size may be."""
+    derived: dict[str, Finding] = field(default_factory=dict)
+    """Figures that are no key of a profile."""
     unresolved: list[str] = field(default_factory=list)
     """A sentence for each set of quantities that could not be told apart."""
     problems: list[str] = field(default_factory=list)
@@ -52,6 +54,7 @@ class Findings:
     def add(self, other: "Findings") -> None:
         self.keys |= other.keys
         self.bounds |= other.bounds
+        self.derived |= other.derived
         for name in "unresolved", "problems", "notes", "sections":
             getattr(self, name).extend(getattr(other, name))
 
@@ -90,6 +93,8 @@ class Twin:
     """What was measured."""
     findings: Findings = field(repr=False)
     chip_map: ChipMap | None = field(default=None, repr=False)
+    facts: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """For `summary`."""
 
     @property
     def is_poor(self) -> bool:
@@ -119,6 +124,8 @@ class Twin:
         for key, value in stated.items():
             parts = _numbers(key, value, origins[key].low, origins[key].high)
             rows += [[name, text, origins[key].kind] for name, text in parts]
+        for name, each in self.findings.derived.items():
+            rows.append([name, interval_text(*each[:3]), each.kind])
         bounds = self.findings.bounds.items()
         return rows + [[key, f"under {most:.2g}", "not seen, so left out"] for key, most in bounds]
 
@@ -142,6 +149,11 @@ class Twin:
                 for key, value in self.profile.stated().items()
             },
             "upper_bounds": _rounded(found.bounds),
+            "derived": {
+                name: _rounded({"value": each.value, "low": each.low, "high": each.high})
+                for name, each in found.derived.items()
+            },
+            **self.facts,
         }
 
     def save(self, out: str | Path, *, overwrite: bool = False) -> dict[str, Path]:

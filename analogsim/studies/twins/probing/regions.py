@@ -1,0 +1,112 @@
+"""Which cells to measure."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from analogsim import checks
+from analogsim.chips import ranging
+from analogsim.chips.backend import ChipSpec
+from analogsim.chips.chip import Chip
+from analogsim.chips.tiles import MAX_TILES, TilePool
+from analogsim.errors import AnalogsimError
+from analogsim.learning.network import Network
+from analogsim.learning.placement import _tiles_for
+
+MAX_CELLS, MAX_SIDE = 2**24, 8192
+DEFAULT_CELLS = 2**15
+
+_DEFAULT_SIDE = 128
+_FEWEST_INPUTS = 16  # with fewer, an output's gain cannot be told from its cells' mismatch
+_SAMPLE_OUTPUTS, _SAMPLE_CELLS, _SAMPLE_REGIONS = 64, 4096, 16
+
+Layers = Sequence[int] | Network
+
+
+class Region(NamedTuple):
+    """The top left corner of a tile."""
+
+    tile: int
+    outputs: int
+    inputs: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.outputs, self.inputs
+
+    @property
+    def cells(self) -> int:
+        return self.outputs * self.inputs
+
+
+def first_tiles(spec: ChipSpec, cells: int) -> list[Region]:
+    """About so many cells, where a small network goes. A chip not much larger is taken whole."""
+    outputs, inputs, tiles = spec.tile_outputs, spec.tile_inputs, spec.tiles
+    if outputs and inputs and tiles and outputs * inputs * tiles <= 2 * cells:
+        return [Region(tile, outputs, inputs) for tile in range(tiles)]
+    side = min(_DEFAULT_SIDE, int(np.sqrt(cells / 2)))
+    outputs, inputs = min(outputs or side, side), min(inputs or side, side)
+    count = min(tiles or MAX_TILES, max(1, cells // (outputs * inputs)), _DEFAULT_SIDE)
+    return [Region(tile, outputs, inputs) for tile in range(count)]
+
+
+def whole_tiles(spec: ChipSpec, tiles: Sequence[int]) -> list[Region]:
+    last, listed = (spec.tiles or MAX_TILES) - 1, checks.numbers("tiles", tiles).ravel().tolist()
+    numbers = sorted({checks.whole_number("a tile", tile, 0, last) for tile in listed})
+    if not numbers:
+        raise AnalogsimError("tiles is empty; name at least one, or leave it out")
+    shape = spec.tile_outputs or _DEFAULT_SIDE, spec.tile_inputs or _DEFAULT_SIDE
+    _check_size(len(numbers) * shape[0] * shape[1], max(shape))
+    return [Region(tile, *shape) for tile in numbers]
+
+
+def under_layers(chip: Chip, layers: Layers) -> list[Region]:
+    """The cells that a network takes, or one of these sizes would on an empty chip."""
+    spec, pool = chip.spec, TilePool(chip.spec)
+    wanted: Sequence[list[int] | None]
+    if isinstance(layers, Network):
+        shapes = [layer.shape for layer in layers.layers]
+        wanted = _tiles_for(layers, chip, [chip.tiles_needed(shape[::-1]) for shape in shapes])
+        if (resident := chip.residents.get(layers)) is not None:
+            wanted = [array.tiles for array in resident.arrays]
+    else:
+        listed = checks.numbers("layers", layers).ravel().tolist()
+        sizes = [checks.whole_number("a layer's size", size, 1, MAX_CELLS) for size in listed]
+        if len(sizes) < 2:
+            raise AnalogsimError(
+                f"layers is {sizes}; give the inputs and each layer, as in 64,64,10"
+            )
+        shapes = [(inputs + 1, outputs) for inputs, outputs in pairwise(sizes)]
+        wanted = [None] * len(shapes)
+    paired = 1 + (ranging.splits_weights(spec) and not spec.neuron)
+    _check_size(sum(inputs * outputs * paired for inputs, outputs in shapes), 0)
+    leases = [
+        pool.lease((i, o * paired), tiles) for (i, o), tiles in zip(shapes, wanted, strict=True)
+    ]
+    least, corners = (1, min(spec.tile_inputs or MAX_SIDE, _FEWEST_INPUTS)), dict[int, list[int]]()
+    for lease in leases:
+        for tile, _, part in lease.grid.parts():
+            shape = np.broadcast_to(0, lease.grid.shape)[part].T.shape
+            corners[tile] = np.maximum(corners.get(tile, least), shape).tolist()
+    _check_size(0, max(map(max, corners.values())))
+    return [Region(tile, *shape) for tile, shape in sorted(corners.items())]
+
+
+def sample_of(regions: Sequence[Region]) -> list[Region]:
+    """Enough for what all cells share: their noise and their curves."""
+    sample: list[Region] = []
+    for tile, outputs, inputs in sorted(regions, key=lambda each: -each.cells)[:_SAMPLE_REGIONS]:
+        sample.append(Region(tile, min(outputs, _SAMPLE_OUTPUTS), min(inputs, _DEFAULT_SIDE)))
+        if sum(each.cells for each in sample) >= _SAMPLE_CELLS:
+            break
+    return sample
+
+
+def _check_size(cells: int, side: int) -> None:
+    if cells > MAX_CELLS or side > MAX_SIDE:
+        raise AnalogsimError(
+            f"that is more than can be mapped at once: at most {MAX_CELLS:,} cells, and "
+            f"{MAX_SIDE:,} inputs or outputs on a tile; name fewer tiles or smaller layers"
+        )
