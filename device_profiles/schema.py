@@ -180,7 +180,7 @@ class Profile(Section):
         if self.wires.resistance and cells.mapping is None:
             raise ValueError('[wires] needs conductances; set cells.mapping to "pair" or "offset"')
         if cells.on_off_ratio and not (
-            self.noise.write or self.ageing.given() or self.wires.given()
+            self.noise.write or cells.write_shift or self.ageing.given() or self.wires.given()
         ):
             raise ValueError(
                 "cells.on_off_ratio cancels out without noise.write, [ageing] or [wires]; "

@@ -30,11 +30,13 @@ class Cells(Section):
     on_off_ratio: StrictFloat | None = optional(1.1, 1e9, "cells that turn fully off")
     slices: StrictInt = Field(default=1, ge=1, le=8, description="1 to 8")
     nonlinearity: StrictFloat | None = _CURVATURE
+    write_shift: Signed = SIGNED
     verify_tolerance: StrictFloat | None = optional(1e-6, 1, "writes that are not verified")
     verify_tries: StrictInt = Field(default=20, ge=1, le=200, description="1 to 200")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        check_largest(self, 1, "write_shift")
         self.check_needs("mapping", "on_off_ratio")
         self.check_needs("verify_tolerance", "verify_tries")
         return self

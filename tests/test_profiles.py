@@ -58,6 +58,7 @@ EVERY_KEY = {
     "cells.on_off_ratio": (2.0, PAIRS),
     "cells.slices": (2, {"weights.bits": 5, "noise.write": 0.05}),
     "cells.nonlinearity": (1.0, {}),
+    "cells.write_shift": ({"polynomial": [0.02, -0.1]}, {}),
     "cells.verify_tolerance": (0.02, {"noise.write": 0.1}),
     "cells.verify_tries": (2, VERIFIED),
     "ageing.drift": ({"polynomial": [0.1, -0.1]}, {}),

@@ -65,7 +65,7 @@ class AgeingModel:
             band = (ages_s + keys.start_s + keys.read_s) / (2 * keys.read_s)
             terms[ageing.FLICKER_TERM] = np.sqrt(np.log(band))
         if effects[ageing.RELAXATION_TERM]:
-            terms[ageing.RELAXATION_TERM] = self._relaxation_rows(ages_s)
+            terms[ageing.RELAXATION_TERM] = relaxation_rows(ages_s, self._table_ages_s)
         tables = self._curves, (self._relaxation, later_draws), terms
         ageing.age(cells, targets, np.float32(floor), effects, *tables, draws[:2], draws[2])
 
@@ -79,9 +79,9 @@ class AgeingModel:
             ages_s = (written_s / keys.refresh_s - turns) % 1 * keys.refresh_s
         cells *= np.exp(-ages_s * self._pace / keys.leak_s).astype(np.float32)
 
-    def _relaxation_rows(self, ages_s: Ages) -> Ages:
-        """Even in time up to the first row, and in its logarithm between rows."""
-        known = self._table_ages_s
-        logs = np.log(np.maximum(ages_s, known[0]))
-        rows = np.interp(logs, np.log(known), np.arange(known.size))
-        return np.asarray(rows + np.minimum(ages_s / known[0], 1))
+
+def relaxation_rows(ages_s: Ages, known_s: Ages) -> Ages:
+    """From 0 at age 0: even in time up to the first known age, and in its logarithm after."""
+    logs = np.log(np.maximum(ages_s, known_s[0]))
+    rows = np.interp(logs, np.log(known_s), np.arange(known_s.size))
+    return np.asarray(rows + np.minimum(ages_s / known_s[0], 1))

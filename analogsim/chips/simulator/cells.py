@@ -56,7 +56,7 @@ class Cells:
         heat = profile.temperature
         self._warming = sigma_curve(heat.coefficient_per_k, heat.kelvin - ROOM_KELVIN)
         self._levels = np.zeros(grid.shape, np.float32)
-        stored = profile.cells.mapping or profile.ageing.given()
+        stored = profile.cells.mapping or profile.cells.write_shift or profile.ageing.given()
         self._storage = Storage(profile, seed, grid) if stored else None
         self._baselines: Floats | None = None
         self._stale = self._steady = False

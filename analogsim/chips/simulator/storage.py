@@ -1,4 +1,4 @@
-"""Weights held as conductances, or in cells that age.
+"""Weights held as conductances, or in cells that age or are written off target.
 
 A weight's level comes from one or two planes of cells, each on a scale where 1 is the largest
 conductance and g0 is the smallest:
@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from analogsim.checks import Floats
 from analogsim.chips.backend import Grid, Snapshot
 from analogsim.chips.simulator.ageing import AgeingModel, Ages
-from analogsim.chips.simulator.curves import sigma_curve
+from analogsim.chips.simulator.curves import curve_values, sigma_curve
 from analogsim.kernels.cells import PLANE_LANES, TRY_LANES, DrawsAt, store
 from device_profiles import Profile
 
@@ -35,6 +35,7 @@ class Storage:
     def __init__(self, profile: Profile, seed: int, grid: Grid) -> None:
         self._seed, self._grid, self._mapping = seed, grid, profile.cells.mapping
         self._write_noise = sigma_curve(profile.noise.write)
+        self._write_shift = sigma_curve(profile.cells.write_shift)
         self._lowest = np.float32(1 / (profile.cells.on_off_ratio or np.inf))
         self.span = np.float32((1 - self._lowest) / (2 if self._mapping == "offset" else 1))
         """The conductance of a full weight."""
@@ -173,6 +174,11 @@ class Storage:
     def _written(self, targets: Floats, plane: int, write_index: int, attempt: int = 0) -> Floats:
         cells, at = np.empty_like(targets), self._draws_at(plane, write_index, attempt)
         store(targets, np.float32(1), self._write_noise, at, self._grid.places, cells)
+        if self._write_shift[0].size:
+            shifts = curve_values(self._write_shift, targets)
+            if self._mapping is None:  # a size shrinks no further than zero
+                np.maximum(shifts, -np.abs(targets), out=shifts)
+            cells += np.where(targets < 0, -shifts, shifts)
         return cells
 
     def _plane(self, plane: int, steady: bool) -> Floats:

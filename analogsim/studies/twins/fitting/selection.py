@@ -37,13 +37,17 @@ class Candidate(NamedTuple):
     """For each group, under the fit that left it out. Less is better."""
 
 
-def simplest(candidates: Sequence[Candidate]) -> Candidate:
-    """The one with the fewest parameters, of those that are not clearly worse than the best."""
+def simplest(candidates: Sequence[Candidate], negligible: float = 0) -> Candidate:
+    """The one with the fewest parameters, of those that are not clearly worse than the best.
+
+    A mean loss that is no more than `negligible` above the best's is not worse, however sure.
+    """
     best = min(candidates, key=lambda each: each.losses.sum())
     fair = [
         each
         for each in candidates
-        if not mean_interval(each.losses - best.losses, _CLEARLY).low > 0  # NaN for a lone group
+        if (excess := mean_interval(each.losses - best.losses, _CLEARLY)).mean <= negligible
+        or not excess.low > 0  # NaN for a lone group
     ]
     return min(fair, key=lambda each: (each.parameters, each.losses.sum()))
 

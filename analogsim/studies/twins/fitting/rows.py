@@ -1,0 +1,142 @@
+"""Readings from any number of sources as one table, on a profile's scale."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from analogsim import checks
+from analogsim.errors import AnalogsimError
+from analogsim.studies.twins.measurements import Readings, Values
+from device_profiles.synapses import MAX_AGE_S
+
+Indices = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+REPEAT_RATIO = 1.1
+"""A cell's readings are repeats if their ages lie between the same two powers of this."""
+_SHORTEST_S = 1e-9
+_LARGEST_VALUE = 1e3
+_PLAUSIBLE_RATIO = 20
+
+
+class Rows(NamedTuple):
+    """In order of cell, and then of age. A visit is a cell's repeats at one age."""
+
+    cells: Indices
+    sources: Indices
+    values: Values
+    targets: Values
+    ages_s: Values
+    baselines: Indices
+    """0 if the target is known. If not, it is the mean of this many readings, the cell's first."""
+
+    def where(self, kept: Mask) -> "Rows":
+        rows = Rows._make(column[kept] for column in self)
+        return rows._replace(cells=np.cumsum(starts(rows.cells)) - 1)
+
+    def visit_starts(self) -> Mask:
+        with np.errstate(divide="ignore"):
+            return starts(self.cells, np.floor(np.log(self.ages_s) / np.log(REPEAT_RATIO)))
+
+
+def starts(*columns: NDArray[np.generic]) -> Mask:
+    """True at the first row, and wherever any column changes."""
+    changed = np.ones(len(columns[0]), np.bool_)
+    changed[1:] = np.any([column[1:] != column[:-1] for column in columns], 0)
+    return changed
+
+
+def means(labels: Indices, values: Values) -> Values:
+    return np.asarray(np.bincount(labels, values) / np.maximum(np.bincount(labels), 1))
+
+
+def gathered(readings: Sequence[Readings], full_scale: float | None) -> tuple[Rows, float]:
+    """The rows, and the full scale that they are shares of."""
+    if not readings:
+        raise AnalogsimError("there are no readings to fit; give at least one source")
+    if other := next((each for each in readings if each.unit != readings[0].unit), None):
+        raise AnalogsimError(
+            f"{readings[0].source} is in {readings[0].unit or 'its own numbers'}, and "
+            f"{other.source} in {other.unit or 'its own numbers'}; give both a unit, or fit "
+            "them separately"
+        )
+    parts, cells = [], 0
+    for number, each in enumerate(readings):
+        parts.append(part := _rows(each, number, cells))
+        cells = int(part.cells[-1]) + 1
+    rows = Rows(*map(np.concatenate, zip(*parts, strict=True)))
+    scale = _full_scale(rows, full_scale, readings[0].unit)
+    rows = rows._replace(values=rows.values / scale, targets=rows.targets / scale)
+    if abs(rows.values[worst := np.abs(rows.values).argmax()]) > _LARGEST_VALUE:
+        raise AnalogsimError(
+            f"{readings[rows.sources[worst]].source} has a reading of "
+            f"{rows.values[worst] * scale:g}, over {_LARGEST_VALUE:g} times the full scale of "
+            f"{scale:g}; remove it, or check the units"
+        )
+    return rows, scale
+
+
+def _rows(readings: Readings, number: int, first_cell: int) -> Rows:
+    source, count = readings.source, len(readings.values)
+    if count < 2:
+        raise AnalogsimError(f"{source} has too few readings to fit, {count}; give at least 2")
+    ages_s = np.zeros(count) if readings.ages_s is None else readings.ages_s
+    for age_s in ages_s.min(), ages_s.max():
+        checks.number(f"an age in {source}, in seconds,", age_s, 0, MAX_AGE_S)
+    order = np.lexsort((ages_s, readings.cells))
+    values, ages_s = readings.values[order], np.where(ages_s < _SHORTEST_S, 0, ages_s)[order]
+    cells = np.cumsum(starts(readings.cells[order])) - 1
+    rows = Rows(cells, np.full(count, number), values, values, ages_s, np.zeros_like(cells))
+    if readings.targets is None:
+        rows = _from_first_readings(rows, source)
+    else:
+        rows = rows._replace(targets=readings.targets[order])
+        _check_targets(rows, source)
+    return rows._replace(cells=rows.cells + first_cell)
+
+
+def _from_first_readings(rows: Rows, source: str) -> Rows:
+    """With no targets, each cell's first visit stands for its target, and for age 0."""
+    cells, firsts = rows.cells, starts(rows.cells)
+    if firsts.all():
+        raise AnalogsimError(
+            f"{source} has no targets, and one reading of each cell, so it shows no error; name "
+            "the column of targets, or the one that tells which readings are of the same cell"
+        )
+    visits = np.cumsum(rows.visit_starts()) - 1
+    baseline = visits[firsts][cells]
+    ages_s = rows.ages_s - rows.ages_s[firsts][cells]
+    return rows._replace(
+        targets=means(visits, rows.values)[baseline],
+        ages_s=np.where((visits == baseline) | (ages_s < _SHORTEST_S), 0, ages_s),
+        baselines=np.bincount(visits)[baseline],
+    )
+
+
+def _check_targets(rows: Rows, source: str) -> None:
+    young = rows.ages_s <= np.quantile(rows.ages_s, 0.1)
+    value, target = (np.abs(each[young]).mean() for each in (rows.values, rows.targets))
+    if target and not 1 / _PLAUSIBLE_RATIO < value / target < _PLAUSIBLE_RATIO:
+        raise AnalogsimError(
+            f"the youngest readings in {source} average {value:.3g}, and their targets "
+            f"{target:.3g}; check that both columns are the right ones, and in the same unit"
+        )
+
+
+def _full_scale(rows: Rows, given: float | None, unit: str) -> float:
+    known = rows.targets[rows.baselines == 0]
+    largest = float(np.abs(known if known.size else rows.targets).max())
+    if given is None:
+        if not largest:
+            raise AnalogsimError("every target is 0; give full_scale, a cell's largest value")
+        return largest
+    scale = checks.number("full_scale", given, 1e-30, 1e30)
+    # Without targets, noise takes some first readings past full scale.
+    if largest > scale * (1 + 1e-6 if known.size else 2) or 0 < largest < scale / 1e3:
+        raise AnalogsimError(
+            f"full_scale is {scale:g}, and the cells reach {f'{largest:g} {unit}'.strip()}; "
+            "give a cell's largest value in that unit, or omit it"
+        )
+    return scale
