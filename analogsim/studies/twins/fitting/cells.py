@@ -136,7 +136,7 @@ class CellFit:
             )
         return found
 
-    def quality(self, sources: Sequence[str], step: float = 0) -> Findings:
+    def quality(self, sources: Sequence[str] = (), step: float = 0) -> Findings:
         """The problems, and the report's sections."""
         found, fit, residuals = Findings(), self._fit, None
         if fit is not None:

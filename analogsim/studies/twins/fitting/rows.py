@@ -16,7 +16,7 @@ Mask = NDArray[np.bool_]
 
 REPEAT_RATIO = 1.1
 """A cell's readings are repeats if their ages lie between the same two powers of this."""
-_SHORTEST_S = 1e-9
+SHORTEST_S = 1e-9
 _LARGEST_VALUE = 1e3
 _PLAUSIBLE_RATIO = 20
 
@@ -86,7 +86,7 @@ def _rows(readings: Readings, number: int, first_cell: int) -> Rows:
     for age_s in ages_s.min(), ages_s.max():
         checks.number(f"an age in {source}, in seconds,", age_s, 0, MAX_AGE_S)
     order = np.lexsort((ages_s, readings.cells))
-    values, ages_s = readings.values[order], np.where(ages_s < _SHORTEST_S, 0, ages_s)[order]
+    values, ages_s = readings.values[order], np.where(ages_s < SHORTEST_S, 0, ages_s)[order]
     cells = np.cumsum(starts(readings.cells[order])) - 1
     rows = Rows(cells, np.full(count, number), values, values, ages_s, np.zeros_like(cells))
     if readings.targets is None:
@@ -110,7 +110,7 @@ def _from_first_readings(rows: Rows, source: str) -> Rows:
     ages_s = rows.ages_s - rows.ages_s[firsts][cells]
     return rows._replace(
         targets=means(visits, rows.values)[baseline],
-        ages_s=np.where((visits == baseline) | (ages_s < _SHORTEST_S), 0, ages_s),
+        ages_s=np.where((visits == baseline) | (ages_s < SHORTEST_S), 0, ages_s),
         baselines=np.bincount(visits)[baseline],
     )
 
