@@ -105,10 +105,12 @@ def numbers_the_rows(name: str, rows: list[Record]) -> bool:
     return not name or (distinct and name.casefold() in ROW_NUMBER_NAMES)
 
 
-def _fit(head: list[str], separator: str) -> int:
-    """How many characters fall into cells that are numbers, in rows of several cells."""
-    rows = (cells for _, cells in records(head, separator) if len(cells) > 1)
-    return sum(len(cell.strip()) for cells in rows for cell in filter(_is_value, cells))
+def _fit(head: list[str], separator: str) -> tuple[int, int]:
+    """How many characters fall into cells that are numbers: in rows of several cells, and of one."""
+    counts = [0, 0]
+    for _, cells in records(head, separator):
+        counts[len(cells) == 1] += sum(len(cell.strip()) for cell in filter(_is_value, cells))
+    return counts[0], counts[1]
 
 
 def find_header(

@@ -37,7 +37,7 @@ _PATTERNS = {
     "repeat": f"(read|repeat|rep){_NUMBERED}",
 }
 _LETTERS = {"g": "conductance", "r": "resistance", "i": "current"}
-_SEVERAL = {"target": 2, "cell": 16, "up": 10_000, "down": 10_000}
+_SEVERAL = {"target": 2, "cell": 16, "up": 10_000, "down": 10_000, "ignore": 10_000}
 
 
 def known_names(options: FileOptions) -> Callable[[list[str]], int]:

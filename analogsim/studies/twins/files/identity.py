@@ -30,7 +30,7 @@ def named_cells(table: Table, columns: list[int]) -> tuple[Codes, dict[int, Valu
 
 def carried(values: Values, cells: Codes) -> Values:
     """Each NaN takes the last number above it in its cell."""
-    return np.asarray(pd.Series(values).groupby(cells, sort=False).ffill(), np.float64)
+    return np.array(pd.Series(values).groupby(cells, sort=False).ffill(), np.float64)
 
 
 def counted(events: Mask, cells: Codes) -> Codes:

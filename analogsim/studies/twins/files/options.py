@@ -12,7 +12,7 @@ Columns = str | int | Sequence[str | int] | None
 
 COLUMN_OPTIONS = (
     *("conductance", "resistance", "current", "voltage", "target", "time", "cell"),
-    *("operation", "pulse", "direction", "up", "down"),
+    *("operation", "pulse", "direction", "up", "down", "ignore"),
 )
 MOST_PULSES_PER_READING = 1_000_000
 
@@ -33,6 +33,7 @@ class FileOptions:
     direction: Columns = None
     up: Columns = None
     down: Columns = None
+    ignore: Columns = None
     unit: str | None = None
     target_unit: str | None = None
     time_unit: str | None = None

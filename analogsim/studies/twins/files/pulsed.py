@@ -19,9 +19,10 @@ def holds_pulses(table: Table, roles: Roles, rows: Rows) -> bool:
         return True
     if "target" in roles:
         return False
-    if roles.keys() & {"pulse", "direction"} or not roles.keys() & {"time", "cell", "repeat"}:
-        return True
-    return bool(2 * (rows.is_write[:-1] & rows.is_read[1:]).sum() > rows.is_read.sum())
+    is_after_write = rows.is_write[:-1] & rows.is_read[1:]
+    return bool(
+        roles.keys() & {"pulse", "direction"} or 2 * is_after_write.sum() > rows.is_read.sum()
+    )
 
 
 def read_traces(table: Table, roles: Roles, role: str, rows: Rows) -> Traces:
@@ -139,7 +140,6 @@ def _interval(table: Table, cells: Codes, counts: Values, is_counted: bool) -> t
     if not len(sizes):
         raise table.error("has no two readings of one cell with pulses between them")
     usual = sizes[times.argmax()]
-    # Directions that take turns leave a few long steps, so only the smaller half is judged.
     if times.max() < 0.7 * times.sum() or usual % 1 or usual > MOST_PULSES_PER_READING:
         raise table.error(
             f"has from {sizes[0]:g} to {sizes[-1]:g} pulses between readings; fit needs the same "

@@ -1,5 +1,6 @@
 """From labs' files to measurements."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,8 @@ from analogsim.studies.twins.files.options import COLUMN_OPTIONS, FileOptions, f
 from analogsim.studies.twins.files.pulsed import holds_pulses, read_traces
 from analogsim.studies.twins.files.rows import sort_rows
 from analogsim.studies.twins.files.table import Table
-from analogsim.studies.twins.files.wide import read_ramps, refuse_other_tables
+from analogsim.studies.twins.files.units import time_unit
+from analogsim.studies.twins.files.wide import counts_rows, read_ramps, refuse_other_tables
 from analogsim.studies.twins.files.written import read_cells
 from analogsim.studies.twins.measurements import Readings, Traces
 
@@ -59,15 +61,40 @@ def _read(table: Table, roles: Roles) -> Readings | Traces:
     if role is None or "up" in roles or "down" in roles:
         refuse_other_tables(table, roles)
         table.load(as_text=())
-        table.used -= set(COLUMN_OPTIONS) - {"up", "down", "pulse"}
+        table.used -= set(COLUMN_OPTIONS) - {"up", "down", "pulse", "ignore"}
         return read_ramps(table, roles)
     table.load(as_text=roles.get("cell", ()))
     rows = sort_rows(table, roles)
-    read = read_traces if holds_pulses(table, roles, rows) else read_cells
+    known = {column for columns in roles.values() for column in columns}
+    known |= {0} if 0 not in known and counts_rows(table) else set()
+    unknown = [column for column in range(table.width) if column not in known]
+    # A lone column may be a trace. Beside an unknown one it may follow a target, or a time.
+    is_lone = not unknown and not roles.keys() & {"target", "time", "cell", "repeat"}
+    read = read_traces if is_lone or holds_pulses(table, roles, rows) else read_cells
     measured = read(table, roles, role, rows)
-    needed = {role, *_ROLES_OF[read], *(["group"] if "cell" in roles else []), "repeat"}
+    if isinstance(measured, Readings):
+        _refuse_missed(table, measured, unknown)
+    needed = {role, "repeat", "ignore", *_ROLES_OF[read], *(["group"] if "cell" in roles else [])}
     table.used -= set(COLUMN_OPTIONS) - needed
     taken = {column for each in needed for column in roles.get(each, ())}
     if spare := [c for c in range(table.width) if c not in taken and table.headers[c]]:
         table.note(f"not used: {table.label(*spare)}.")
     return measured
+
+
+def _refuse_missed(table: Table, found: Readings, unknown: list[int]) -> None:
+    """Without its ages or targets, a cell's readings would pass for repeats."""
+    if found.cells.max() + 1 == len(found.cells):
+        return
+    for column in unknown:
+        name, unit = table.names[column], time_unit(table.units[column])
+        is_time = re.search(r"time(?! ?stamp)|\bage\b", name) or (unit and unit.size >= 1)
+        for role, has, seems in [
+            ("time", found.ages_s, is_time),
+            ("target", found.targets, "target" in name),
+        ]:
+            if has is None and seems:
+                raise table.error(
+                    f"has {table.label(column)}, which may be the {role}; name it with --{role}, "
+                    "or with --ignore if it is not"
+                )

@@ -69,7 +69,9 @@ def _find_operations(table: Table, roles: Roles) -> None:
             continue
         words = table.words(column)[1][1:]
         kinds = list(map(_operation_of, words)) if len(words) <= 32 else [None]
-        if "read" in kinds and "write" in kinds:
+        # Unknown words in such a column may be writes, so they are refused and not passed over.
+        is_doubtful = table.names[column] in ("op", "operation", "action") and len(words) > 1
+        if ("read" in kinds and "write" in kinds) or (is_doubtful and None in kinds):
             roles.setdefault("operation", [column])
         elif None not in kinds and all(map(direction_of, words)) and "target" not in roles:
             roles.setdefault("direction", [column])
@@ -85,7 +87,7 @@ def _by_words(table: Table, column: int, rows: Rows) -> None:
         row = int((kinds == "").argmax())
         raise AnalogsimError(
             f'{table.name}, {table.place(row, column)}: "{words[codes[row]]:.40}" is no known '
-            "operation; use read, write, set, reset or wait"
+            "operation; use read, write, set, reset or wait, or --ignore the column"
         )
     rows.is_read, rows.is_write = kinds == "read", kinds == "write"
     rows.signs = np.array(list(map(direction_of, words)), float)[codes] * rows.is_write

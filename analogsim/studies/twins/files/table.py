@@ -69,12 +69,12 @@ class Table:
             )
         names, start, under = find_header(rows, width, self._separator, known)
         units = [cell.strip("#()[] ") for cell in rows[under][1]] if under else []
-        if under and not any(map(is_unit, units)):
+        if under and not any(map(is_unit, units)) and set(units) - {"", "-"}:
             units, start = [], under
-        if start == len(rows):
-            raise self.error("has a header and no rows under it")
-        self._first_line = rows[start][0]
         self.head = [row for row in rows[start:] if not _is_comment(row[1][0])]
+        if not self.head:
+            raise self.error("has a header and no rows under it")
+        self._first_line = rows[start][0] - "".join(rows[start][1]).count("\n")
         self.width = len(names) if names else max(width, *(len(cells) for _, cells in self.head))
         self.has_header, self.headers = bool(names), names or [""] * self.width
         self.names, self.units = map(list, zip(*map(split_name, self.headers), strict=True))

@@ -1,6 +1,7 @@
 """Units, and how headers write them."""
 
 import re
+import unicodedata
 from typing import NamedTuple
 
 import numpy as np
@@ -73,7 +74,7 @@ def is_unit(text: str) -> bool:
 
 def split_name(header: str) -> tuple[str, str]:
     """A column's name in plain words, and its unit or "": from "G_read (uS)", "time_s", "R/ohm"."""
-    name, unit = header.strip(), ""
+    name, unit = unicodedata.normalize("NFKC", header).strip(), ""
     found = _BRACKETED.fullmatch(name)
     if found or ((found := _SUFFIXED.fullmatch(name)) and _is_suffix(*found.groups())):
         name, unit = found.groups()
@@ -82,6 +83,8 @@ def split_name(header: str) -> tuple[str, str]:
 
 
 def _is_suffix(name: str, text: str) -> bool:
-    """The last letter of "read V" or "cell A" is no unit, and nor is the end of "target level"."""
-    is_name = len(text) == 1 and name.casefold() in ("read", "pulse", "write", "cell", "device")
-    return is_unit(text) and not is_name and text.casefold() not in _OWN
+    """The ends of "read V", "cell A", "target level" and "target min" are no units."""
+    name, text = name.casefold(), text.casefold()
+    is_letter = len(text) == 1 and name in ("read", "pulse", "write", "cell", "device", "target")
+    is_word = text in _OWN or (text == "min" and name == "target")
+    return is_unit(text) and not is_word and (not is_letter or (name, text) == ("target", "s"))

@@ -17,6 +17,8 @@ from analogsim.studies.twins.files.units import OWN
 from analogsim.studies.twins.measurements import Traces, Values
 
 _LABELS = {"label", "labels", "class", "species", "category", "y"}
+_REMARKS = re.compile("(remark|comment|note)s?")
+_FEWEST_MOVES = 4
 _MOST_UNCLEAR = 0.2
 
 
@@ -24,7 +26,8 @@ def refuse_other_tables(table: Table, roles: Roles) -> None:
     """From the header alone."""
     if "up" in roles or "down" in roles:
         return
-    if labels := [column for column, name in enumerate(table.names) if name in _LABELS]:
+    labels = [column for column, name in enumerate(table.names) if name in _LABELS]
+    if labels := [column for column in labels if column not in roles.get("ignore", ())]:
         raise _unknown(table, f"with its {table.label(labels[0])}, it looks like training data")
     for role in "target", "voltage", "time", "cell", "direction":
         if role in roles and not (role == "time" and "pulse" in roles):
@@ -61,35 +64,44 @@ def read_ramps(table: Table, roles: Roles) -> Traces:
 def _ramp_columns(table: Table, roles: Roles, told: list[int]) -> tuple[int, dict[int, Values]]:
     """The pulses between readings, and the columns that are neither empty nor a count of rows."""
     counters = roles.get("pulse", [])
-    others = [c for role in ("pulse", "time", "group") for c in roles.get(role, ())]
-    others = [
-        c for c in others if c in counters or not table.units[c] or c in roles.get("time", ())
-    ]
+    remarks = [column for column, name in enumerate(table.names) if _REMARKS.fullmatch(name)]
+    others = {*counters, *roles.get("time", ()), *roles.get("ignore", ()), *remarks}
     chosen = told or [column for column in range(table.width) if column not in others]
     if not told and (text := [column for column in chosen if table.is_text(column)]):
         raise _unknown(table, f"{table.label(text[0])} holds words, as training data may")
     columns = {column: table.numbers(column) for column in chosen}
     if not told:
         columns = {c: values for c, values in columns.items() if not np.isnan(values).all()}
-        if 0 in columns and len(columns) > 1 and _counts_rows(table, columns[0]):
+        if empty := [
+            column for column in chosen if column not in columns and table.headers[column]
+        ]:
+            table.note(f"there are no readings in {table.label(*empty)}.")
+        if 0 in columns and len(columns) > 1 and counts_rows(table):
             counters = counters or [0]
             del columns[0]
     if not columns:
         raise _unknown(table, "none is left beside the pulse number")
-    interval = None
+    interval = 0
     for column in counters:
-        steps = np.diff(table.numbers(column))
-        if not len(steps) or (steps != steps[0]).any() or steps[0] < 1 or steps[0] % 1:
+        if not (interval := _count_step(table, column)):
             raise table.error(f"has uneven steps in {table.label(column)}; keep rows that are even")
-        interval = int(steps[0]) if "pulse" in roles or steps[0] > 1 else None
-    return interval or given_interval(table), columns
+    # A column that only numbers the rows leaves the pulses between them open.
+    return interval if interval > 1 or "pulse" in roles else given_interval(table), columns
 
 
-def _counts_rows(table: Table, values: Values) -> bool:
-    steps = np.diff(values)
+def _count_step(table: Table, column: int) -> int:
+    """What it counts in, or 0 if it does not count."""
+    values = table.numbers(column, np.zeros(len(table), bool))
+    steps = np.unique(np.diff(values)) if np.isfinite(values).all() else []
+    return int(steps[0]) if len(steps) == 1 and steps[0] >= 1 and not steps[0] % 1 else 0
+
+
+def counts_rows(table: Table) -> bool:
+    """Whether the first column does."""
     is_named = table.headers[0].casefold() in ("", "n", "step", *ROW_NUMBER_NAMES)
-    is_even = len(steps) and (steps == steps[0]).all() and steps[0] >= 1 and not steps[0] % 1
-    return bool(is_named and is_even and values[0] in (0, 1, steps[0]))
+    if not is_named or table.is_text(0) or not (step := _count_step(table, 0)):
+        return False
+    return table.numbers(0)[0] in (0, 1, step)
 
 
 def _converted(
@@ -105,12 +117,16 @@ def _converted(
     if (unit.quantity if unit else role) == "resistance":
         columns = {c: np.where(values == 0, np.inf, values) for c, values in columns.items()}
     good = table.usable(columns, spans)
+    if not any(each.any() for each in good.values()):
+        raise table.error("has no usable readings; fill in its gaps")
     raw = [(units[c] or OWN).to_si(columns[c][good[c]]) for c in columns]
     base, volts = unit and unit._replace(size=1.0), read_volts(table, role, unit)
     joined, scale = conductances(table, Source("the ramps", np.concatenate(raw), base, role, volts))
     ramps = {}
     parts = np.split(joined, np.cumsum([len(each) for each in raw])[:-1])
     for column, part in zip(columns, parts, strict=True):
+        if not len(part):
+            continue
         ramps[column] = np.full(spans[column].sum(), np.nan)
         ramps[column][good[column][spans[column]]] = part
     return ramps, scale
@@ -136,15 +152,18 @@ def _is_set(values: Values) -> bool:
     """Whether it moves in even steps or ratios, or in a few steps of one direction."""
     steps = np.diff(values)
     moves = steps[steps != 0]
-    if len(moves) < 2 or (abs(np.sign(moves).sum()) == len(moves) < len(steps) / 2):
-        return len(moves) > 0
-    ratios = np.abs(np.diff(np.log(values[values > 0])))
-    is_even = (
-        np.ptp(np.quantile(s, [0.1, 0.9])) < 0.01 * np.median(s)
-        for s in (abs(moves), ratios)
-        if len(s) > 2
-    )
-    return any(is_even) and (len(moves) > len(steps) / 2 and len(np.unique(values)) > 4)
+    turns = np.count_nonzero(np.diff(np.sign(moves)))
+    if len(moves) < _FEWEST_MOVES or 2 * len(moves) < len(steps):
+        return len(moves) > 0 and not turns
+    ratios = np.diff(np.log(values[values > 0]))
+    return turns < len(moves) / 10 and (_is_even(moves) or _is_even(ratios))
+
+
+def _is_even(steps: Values) -> bool:
+    if len(steps) < _FEWEST_MOVES:
+        return False
+    low, high = np.quantile(np.abs(steps), [0.1, 0.9])
+    return bool(high < 1.01 * low)
 
 
 def _ramps(table: Table, columns: dict[int, Values], named: dict[int, int]) -> list[Ramp]:
@@ -160,8 +179,8 @@ def _ramps(table: Table, columns: dict[int, Values], named: dict[int, int]) -> l
         if len(ways) != 1 or len(unclear) > _MOST_UNCLEAR * len(columns):
             raise _unknown(
                 table,
-                f"they are not pulse ramps either, as {table.label(*unclear)} neither plainly rise "
-                "nor fall. It may be training data",
+                f"they are not pulse ramps either, with no plain rise or fall in "
+                f"{table.label(*unclear)}. It may be training data",
             )
         table.note(f"with no plain direction, the others' is taken for {table.label(*unclear)}.")
         ramps += [(min(ways), columns[column]) for column in unclear]

@@ -77,7 +77,8 @@ def _ages_s(table: Table, column: int, times: Values, kept: Mask) -> Values:
         row = int(wrong.argmax())
         raise table.error(
             f"has the time {times[row]:g} at {table.place(row, column)}, which is "
-            f"{'a date' if is_clock else 'negative'}; give the time since each cell was written"
+            f"{'a date' if is_clock else 'negative'}; give the time since each cell was written, "
+            "or --ignore that column"
         )
     return ages_s[kept]
 
@@ -86,8 +87,8 @@ def _note_repeats(table: Table, naming: list[int], cells: Codes, ages_s: Values 
     pairs = cells if ages_s is None else identity.numbered(cells, ages_s)
     if pairs.max() + 1 < len(cells):
         table.note(
-            f"rows that agree in {table.label(*naming)}, target and age are taken as repeated "
-            "reads of one write. If they are not, add the column that tells them apart to --cell."
+            f"a cell's rows (by {table.label(*naming)}) with one target and age are taken as "
+            "repeated reads of one write. If they are not, add to --cell what tells them apart."
         )
 
 
@@ -96,8 +97,8 @@ def _unnamed_cells(
 ) -> Codes:
     orders = [(roles["time"][0], ages_s)] if ages_s is not None else []
     for column in roles.get("repeat", ()):
-        if not table.is_text(column):
-            orders.append((column, table.numbers(column, kept)[kept]))
+        counts = table.numbers(column, np.zeros_like(kept))[kept]
+        orders += [(column, counts)] if np.isfinite(counts).all() else []
     for column, order in orders:
         if found := identity.inferred_cells(order, targets):
             reason = found[1].format(table.label(column))
@@ -106,7 +107,8 @@ def _unnamed_cells(
     if targets is None:
         raise table.error(
             "has no targets, and does not show which rows are of the same cell; name a column "
-            "with --target or --cell, or for pulse traces with --pulse or --direction"
+            "with --target or --cell, or for pulse traces with --pulse or --direction. It has "
+            f"{table.label(*range(table.width))}"
         )
     table.note(
         "each row is taken as a separate cell, so read noise cannot be told from write error. If "
