@@ -67,11 +67,9 @@ class CellProbe:
     def measure(self) -> Values:
         """Corrected for each cell's gain and for the chip's curves. Its noise is new each time."""
         probe = _bridge(self._meter.declared, self._region).drawn(self._rng)
-        # In a new order each time, so that no pattern of levels can add up and clip.
-        order, tile = self._rng.permutation(self.shape[1]), self._tile
-        outputs = self._meter.read(probe.vectors()[:, order])
+        outputs, tile = self._meter.read(probe.vectors()), self._tile
         sums = self._response.sums(outputs, tile.heights) - tile.offsets
-        cells = probe.solve(sums)[:, order] / self._response.amplitude
+        cells = probe.solve(sums) / self._response.amplitude
         return self._response.levels(cells / np.where(self.live, tile.cell_gains, 1))
 
     def pulse(self, counts: ArrayLike) -> None:

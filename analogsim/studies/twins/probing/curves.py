@@ -28,6 +28,7 @@ from analogsim.studies.twins.probing.response import (
 )
 
 GAIN = "gain"
+MOST_SWEEPS = 12
 
 _BOW, _COMPRESSION, _EXPANSION = INPUT_CURVES
 _READINGS, _FEWEST_VECTORS, _MOST_VECTORS = 16384, 64, 256
@@ -47,6 +48,10 @@ class _Parameter(NamedTuple):
     least: float
     """Smaller ones bend a curve by under a thousandth of full scale."""
     is_squared: bool = False
+
+    @property
+    def wanted_margin(self) -> float:
+        return 5 * self.least
 
     def stated(self, value: float) -> float:
         value = min(self.high, max(self.low, value))
@@ -107,10 +112,10 @@ def sweep_effort(sample: Sequence[Region]) -> Effort:
     return Effort(_vector_count(sample) * len(sample), sum(region.cells for region in sample))
 
 
-def sweep(meter: Meter, sample: Sequence[Region], rng: Generator) -> list[Sweep]:
+def sweep(meter: Meter, sample: Sequence[Region], rounds: int, rng: Generator) -> list[Sweep]:
     """Each vector has inputs of one size."""
     sweeps, chip = [], meter.declared
-    for region in sample:
+    for region in [*sample] * rounds:
         sizes = rng.uniform(0.02, 1, (_vector_count(sample), 1)).repeat(region.inputs, 1)
         weights, vectors = random_products(chip, region.outputs, sizes, rng, aligned=True)
         meter.write(region, weights)
@@ -177,6 +182,9 @@ class CurveFit:
         fit = self._fit({key: 0.0 for key, can in possible.items() if can})
         if _BOW in fit.values and fit.shows(_BOW):
             fit = self._choose_input_curve(fit)
+        margins = [fit.margin(k) / _PARAMETERS[k].wanted_margin for k in fit.values if k != GAIN]
+        self.shortfall = max(margins, default=0.0) ** 2
+        """How many times as many sweeps would show a bend of half a percent."""
         unseen = [key for key in fit.values if not fit.shows(key)]
         for key in [key for key in unseen if key != GAIN]:
             most = abs(fit.values[key]) + fit.margin(key)

@@ -14,7 +14,7 @@ CHANCE = 0.002
 """Of taking an effect that is not there for one that is. A dozen are looked for."""
 SMALLEST = 1e-5
 """Of full scale. Below it are the errors of float32 itself."""
-WANTED_PRECISION = 0.05
+WANTED_PRECISION = 0.04
 """Half of a standard deviation's interval, as a share of it, at which probing stops."""
 
 _OF_OUTPUTS = "noise.output", "neurons.offset_mismatch"

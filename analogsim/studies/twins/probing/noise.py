@@ -99,9 +99,9 @@ class NoiseProbe:
             either.record(findings, "noise.output")
             del findings.bounds["noise.output"]
             findings.unresolved.append("Read and output noise: noise.output stands for both.")
-        # Noise under half a step, or with a few hundredths of the power, is not worth chasing.
-        share = 0.1 if self._step else 0.25
-        least = max(0.4 * self._step, share * math.sqrt(within + max(between, 0)))
+        # Noise well under half a step, or far under the rest, is not worth chasing.
+        share = 0.06 if self._step else 0.25
+        least = max(self._step / 3, share * math.sqrt(within + max(between, 0)))
         negligible = least / math.sqrt(totals[_DENSE][3] / (totals[_DENSE][0] or 1) or 1)
         settled = output.is_settled(least) and all(s.is_settled(negligible) for s in (read, write))
         curves = self._sizes, by_size[:count], by_size[count:]

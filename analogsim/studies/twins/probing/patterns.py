@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 from scipy.linalg import hadamard
 
 from analogsim.studies.twins.measurements import Values
@@ -89,20 +90,25 @@ class Bridge:
 
     def drawn(self, rng: Generator) -> "Probe":
         chip, count = self.declared, self.reads - ZERO_VECTORS
-        signs = np.resize([1.0, -1.0 if self._alternates else 1.0], self.inputs)
+        order = rng.permutation(self.inputs)
+        signs = np.resize([1.0, -1.0 if self._alternates else 1.0], self.inputs)[order]
         if self.balances and chip.weights_are_signed and chip.inputs_are_signed:
             signs = _signs(rng, self.inputs)
         flips = _signs(rng, count) if chip.inputs_are_signed else np.ones(count)
-        return Probe(self, signs, flips)
+        return Probe(self, order, signs, flips)
 
 
 @dataclass(frozen=True)
 class Probe:
-    """One draw of a bridge: the weights' pattern of signs, and the sign of each vector."""
+    """One draw of a bridge. No set of faults, or pattern of levels, adds up in every draw."""
 
     bridge: Bridge
+    order: NDArray[np.int64]
+    """Each input's place in the blocks."""
     signs: Values
+    """Of each input's weights."""
     flips: Values
+    """Of each vector."""
 
     def weights(self, sizes: Values, rng: Generator) -> Values:
         """With these sizes for each output, jittered so that the ADC's errors are independent."""
@@ -119,7 +125,8 @@ class Probe:
         vectors = np.zeros((len(bridge.starts), len(block), bridge.inputs))
         for part, start in zip(vectors, bridge.starts, strict=True):
             part[:, start : start + bridge.width] = block
-        driven = vectors.reshape(-1, bridge.inputs) * self.flips[:, None] * self._input_signs
+        driven = vectors.reshape(-1, bridge.inputs)[:, self.order] * self.flips[:, None]
+        driven *= self._input_signs
         zeros = np.zeros((ZERO_VECTORS, bridge.inputs))
         return np.concatenate([zeros, driven * bridge.declared.amplitude])
 
@@ -138,7 +145,7 @@ class Probe:
         for part, start in zip(solved, bridge.starts, strict=True):
             totals[start : start + bridge.width] += part
             counts[start : start + bridge.width] += 1
-        return np.asarray(totals.T * (self._input_signs / counts))
+        return np.asarray((totals.T / counts)[:, self.order] * self._input_signs)
 
     @property
     def _input_signs(self) -> Values | float:

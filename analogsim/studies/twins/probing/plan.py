@@ -139,4 +139,5 @@ def _plan(chip: Declared, cells: list[Region], works: Sequence[Work], wait_s: fl
 def _most_useful(chip: Declared, plan: Plan) -> Effort:
     rounds = noise.round_effort(plan.sample, noise.MOST_REPEATS).times(MOST_ROUNDS)
     pairs = mapping.pair_effort(chip, plan.regions).times(MOST_PAIRS - FIRST_PAIRS)
-    return plan.first if chip.is_digital else plan.first.plus(rounds, pairs)
+    sweeps = curves.sweep_effort(plan.sample).times(curves.MOST_SWEEPS)
+    return plan.first if chip.is_digital else plan.first.plus(rounds, pairs, sweeps)

@@ -13,6 +13,7 @@ from analogsim.studies.twins.probing.meter import Effort, Meter
 from analogsim.studies.twins.probing.plan import FIRST_PAIRS, MOST_PAIRS, MOST_ROUNDS, Plan
 from analogsim.studies.twins.probing.response import Response
 
+_MOST_REFITS = 3
 _CLEAR_GAIN_ERROR = 0.08
 """At which a dead cell and a live one are each six standard errors from the line between them."""
 
@@ -54,20 +55,31 @@ class Survey:
         )
 
     def _find_curves(self) -> None:
-        plan = self._plan
-        rounds = (
-            curves.sweep(self._meter, plan.sample, self._rng) for _ in range(plan.first_rounds)
-        )
-        sweeps = [each for one_round in rounds for each in one_round]
+        plan, rounds = self._plan, self._plan.first_rounds
+        sweeps = curves.sweep(self._meter, plan.sample, rounds, self._rng)
         self._step = curves.real_step(self.chip, sweeps)
-        self.curves = fit = curves.CurveFit(sweeps, self.known, self.response)
-        if fit.response.keys:
-            # The map was solved as if the chip were straight, and the curves lean on the map.
+        fit = curves.CurveFit(sweeps, self.known, self.response)
+        more = min(curves.MOST_SWEEPS, int(rounds * (fit.shortfall - 1)))
+        noises = noise.round_effort(plan.sample, noise.FEWEST_REPEATS).times(rounds)
+        # They may have a quarter of what is to spare.
+        while more > 0 and not self._affords(
+            curves.sweep_effort(plan.sample).times(4 * more), noises
+        ):
+            more -= 1
+        if more > 0:
+            sweeps += curves.sweep(self._meter, plan.sample, more, self._rng)
+            fit = curves.CurveFit(sweeps, self.known, self.response)
+        # The map was solved as if the chip were straight, and the curves lean on the map.
+        for _ in range(_MOST_REFITS):
+            if fit.response.keys.keys() == self.response.keys.keys():
+                self._gain = fit.gain
+                break
             self.response = fit.response
             self.known = self._solve_map()
-            self.curves = fit = curves.CurveFit(sweeps, self.known, self.response)
-        if (fit.response, fit.gain) != (self.response, self._gain):
-            self.response, self._gain = fit.response, fit.gain
+            fit = curves.CurveFit(sweeps, self.known, self.response)
+        self.curves = fit
+        if fit.response.keys or self.response.keys or self._gain != 1:
+            self.response = fit.response
             self.known = self._solve_map()
 
     def _find_noises(self) -> None:
@@ -95,8 +107,8 @@ class Survey:
                 break
         self.noises = noises
 
-    def _affords(self, effort: Effort) -> bool:
-        return self._meter.spent.plus(effort, self._plan.last).is_within(self._plan.budget)
+    def _affords(self, *efforts: Effort) -> bool:
+        return self._meter.spent.plus(*efforts, self._plan.last).is_within(self._plan.budget)
 
     def _is_mapped(self, noises: noise.Noises) -> bool:
         """Whether more pairs would add little. They cannot make up for having few cells."""
