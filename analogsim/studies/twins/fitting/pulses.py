@@ -1,0 +1,153 @@
+"""A profile's `[pulse]` keys, from ramps of up and down pulses."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from analogsim import checks
+from analogsim.errors import AnalogsimError
+from analogsim.studies.tables import Table
+from analogsim.studies.twins.findings import Findings
+from analogsim.studies.twins.fitting import pulse_estimates as estimating
+from analogsim.studies.twins.fitting.pulse_estimates import HALF, MIDDLE, STEP, VARIANCES
+from analogsim.studies.twins.fitting.pulse_likelihood import (
+    held_out_losses,
+    holds_out_cells,
+    refined,
+    refitted,
+)
+from analogsim.studies.twins.fitting.pulse_model import Fit, as_table, first_guess
+from analogsim.studies.twins.fitting.pulse_paths import Response
+from analogsim.studies.twins.fitting.pulse_ramps import Blocks, Ramps, gather
+from analogsim.studies.twins.fitting.pulse_report import Comparison, sections, step_problems
+from analogsim.studies.twins.fitting.selection import Candidate, score_rows, simplest
+from analogsim.studies.twins.measurements import Traces, Values
+
+_TABLE_POINTS, _ALWAYS_TRIED = (2, 3, 5, 9, 17), 5
+_CELLS_TO_CHOOSE_ON = 96
+_CHECKED = 16, 128  # copies of so many cells are simulated, to judge the profile by
+_FURTHEST_SOFT_BOUND = 1.25
+_CLEAR_LOSS = 3.0  # odds of 20 to 1
+_LOSS_A_PARAMETER = 0.25
+
+
+def fit_pulses(traces: Sequence[Traces], *, seed: int = 0, lowest: float | None = None) -> Findings:
+    """The measured range becomes weights from -1 to 1.
+
+    With `lowest`, the readings are a chip's own levels, from that to 1. They are then not rescaled,
+    and their noise is not taken for `noise.read`.
+    """
+    seed = checks.seed_number(seed)
+    ramps = gather(traces, seed, lowest)
+    sample = ramps.blocks.of(slice(_CELLS_TO_CHOOSE_ON))
+    fit, scores = _chosen(sample, ramps.are_paired)
+    if len(ramps.cells) > _CELLS_TO_CHOOSE_ON:
+        fit = refitted(fit, ramps.blocks, ramps.are_paired)
+    if (step := estimating.numbers(fit)[STEP]) < estimating.LEAST_STEP:
+        raise AnalogsimError(
+            f"the fitted pulse.step is {step:.2g}, and a profile's least is "
+            f"{estimating.LEAST_STEP:g}; check the number of pulses between readings"
+        )
+    estimates = estimating.estimated(fit, ramps, seed)
+    found, scale = estimating.findings(fit, ramps, estimates), estimates.values
+
+    copies = estimating.simulated(found.values(), scale, fit, ramps, _CHECKED, seed ^ 1)
+    rows = [ramps.blocks.of(slice(_CHECKED[1])), *copies]
+    comparisons = [Comparison.of(rows, way, scale[MIDDLE], scale[HALF]) for way in range(2)]
+    noise = estimating.step_noise(fit, ramps, np.array(estimates)[:, VARIANCES][:, -1])
+    found.problems += step_problems(fit, ramps, noise)
+    found.problems += [problem for each in comparisons for problem in each.problems()]
+    if fit.walk > (1.5 * estimating.MOST_NOISE) ** 2 and "pulse.noise" in found.keys:
+        found.problems.append(
+            f"The step noise is {fit.walk**0.5:.3g} steps, and pulse.noise stops at "
+            f"{estimating.MOST_NOISE:g}."
+        )
+    found.notes += ramps.notes
+    found.unresolved += _loose_noise(found)
+    if lowest is None:
+        estimating.add_size(found, "noise.read", np.minimum(noise.reading / scale[HALF] ** 2, 1))
+        found.notes.append(_scale_note(fit, ramps, scale))
+        found.unresolved += _unresolved(ramps)
+    held_out = "ramps" if holds_out_cells(sample) else "stretches of the ramps"
+    found.sections += sections(comparisons, scores, held_out)
+    return found
+
+
+def _chosen(blocks: Blocks, are_paired: bool) -> tuple[Fit, Table]:
+    fits: dict[str, Fit] = {}
+    tried: list[Candidate] = []
+
+    def attempt(guess: Fit) -> None:
+        fit = refined(guess, blocks, are_paired)
+        # Bounds far past the data would leave most of the weights' range unmeasured.
+        if not fit.response.is_soft or fit.bounds.max() < _FURTHEST_SOFT_BOUND:
+            fits[fit.response.name] = fit
+            size = 2 * fit.response.points + fit.response.is_soft
+            tried.append(Candidate(fit.response.name, size, held_out_losses(fit, blocks)))
+
+    def best() -> Candidate:
+        return min(tried, key=_charged)
+
+    for response in Response(), Response(is_soft=True):
+        attempt(first_guess(response, blocks))
+    for points in _TABLE_POINTS:
+        if 3 * points > blocks.valid.sum((0, 2)).min():
+            break
+        attempt(as_table(fits[best().name], points))
+        if points >= _ALWAYS_TRIED and best() is not tried[-1]:
+            break
+    fair = [each for each in tried if each.parameters <= best().parameters]
+    if not holds_out_cells(blocks):
+        # A response fails in a few stretches only, which a test of the mean loss would forgive.
+        fair = [each for each in fair if each.losses.sum() < best().losses.sum() + _CLEAR_LOSS]
+    chosen = simplest(fair)
+    return fits[chosen.name], score_rows(tried, chosen)
+
+
+def _charged(candidate: Candidate) -> float:
+    """Where there is no noise, a gain may be steady and yet too small to matter."""
+    return float(candidate.losses.sum() + _LOSS_A_PARAMETER * candidate.parameters)
+
+
+def _scale_note(fit: Fit, ramps: Ramps, scale: Values) -> str:
+    low, high = ramps.middle + ramps.half * (scale[MIDDLE] + scale[HALF] * np.array([-1, 1]))
+    unit = f" {ramps.unit}" if ramps.unit else ""
+    top, bottom = (
+        "the level that ramps tend to" if is_bound else "the furthest that a ramp went"
+        for is_bound in ramps.blocks.bounded | fit.response.is_soft
+    )
+    why = f"each {top}" if top == bottom else f"{bottom}, and {top}"
+    return f"Weights of -1 and 1 are pulse readings of {low:.4g}{unit} and {high:.4g}{unit}: {why}."
+
+
+def _loose_noise(found: Findings) -> list[str]:
+    noise, most = found.keys.get("pulse.noise"), found.bounds.get("pulse.noise", 0)
+    if most > 0.1:
+        size = f"may be anything up to {most:.2g} steps, and is left out"
+    elif noise and noise.high > 2 * noise.low:
+        size = f"may be anything from {noise.low:.2g} to {noise.high:.2g} steps"
+    else:
+        return []
+    return [f"A step's own noise is hard to tell from the readings' and the response's: it {size}."]
+
+
+def _unresolved(ramps: Ramps) -> list[str]:
+    if len(ramps.cells) == 1:
+        return ["One ramp each way says nothing of how cells differ, so there are no spreads."]
+    sentences = [
+        "Cycles of one cell cannot be told from many cells: what differs between ramps is given as "
+        "spreads between cells, which a simulated cell keeps for life."
+    ]
+    if ramps.are_paired:
+        sentences.append(
+            "Each up ramp is taken to share a cell with the down ramp in the same place; only that "
+            "tells pulse.step_spread from pulse.asymmetry_spread."
+        )
+    else:
+        sentences.append(
+            "The up and down ramps do not pair off, so pulse.step_spread includes any spread of "
+            "asymmetry."
+        )
+    if not ramps.blocks.bounded.any():
+        sentences.append("The ramps stop short of any bound, so the bounds' spread is unknown.")
+    return sentences
