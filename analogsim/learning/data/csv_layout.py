@@ -106,7 +106,7 @@ def numbers_the_rows(name: str, rows: list[Record]) -> bool:
 
 
 def _fit(head: list[str], separator: str) -> tuple[int, int]:
-    """How many characters fall into cells that are numbers: in rows of several cells, and of one."""
+    """The characters in cells that are numbers: in rows of several cells, and in rows of one."""
     counts = [0, 0]
     for _, cells in records(head, separator):
         counts[len(cells) == 1] += sum(len(cell.strip()) for cell in filter(_is_value, cells))

@@ -10,22 +10,17 @@ from analogsim.studies.twins.measurements import Values
 
 def numbered(*keys: Codes | Values | Mask) -> Codes:
     """A number from 0 for each distinct combination, in the order in which they first appear."""
-    codes = np.zeros(len(keys[0]), np.int64)
-    for key in keys:
+    codes = pd.factorize(keys[0], use_na_sentinel=False)[0]
+    for key in keys[1:]:
         own, distinct = pd.factorize(key, use_na_sentinel=False)
-        codes = pd.factorize(codes * len(distinct) + own)[0].astype(np.int64)
-    return codes
+        codes = pd.factorize(codes * len(distinct) + own)[0]
+    return codes.astype(np.int64, copy=False)
 
 
 def named_cells(table: Table, columns: list[int]) -> tuple[Codes, dict[int, Values]]:
-    """Each row's cell, and for each column, NaN where it names none."""
-    codes, gaps = [np.zeros(len(table), np.int64)], {}
-    for column in columns:
-        own, words = table.words(column)
-        codes.append(own)
-        is_gap = np.array([word in ("", "nan", "n/a", "#n/a") for word in words])
-        gaps[column] = np.where(is_gap, np.nan, 0.0)[own]
-    return numbered(*codes), gaps
+    """Each row's cell, and each column as numbers, with NaN where it names none."""
+    names = {column: table.identities(column) for column in columns}
+    return numbered(*names.values()) if names else np.zeros(len(table), np.int64), names
 
 
 def carried(values: Values, cells: Codes) -> Values:

@@ -4,7 +4,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from analogsim.studies.twins.files.table import Mask
 from analogsim.studies.twins.measurements import Values
 
 Ramp = tuple[int, Values]
@@ -63,10 +62,10 @@ def unbroken(ramps: list[Ramp]) -> list[Ramp]:
     pieces = []
     for sign, values in ramps:
         steps = sign * np.diff(values)
-        is_step: Mask = np.isfinite(steps)
-        if is_step.any():
-            span = np.nanmax(values) - np.nanmin(values)
-            is_step &= steps >= -max(0.7 * span, 10 * np.median(np.abs(steps[is_step])))
+        is_step = np.isfinite(steps)
+        is_back = steps < -0.7 * (np.fmax.reduce(values) - np.fmin.reduce(values))
+        if is_back.any():
+            is_step &= ~(is_back & (steps < -10 * np.median(np.abs(steps[is_step]))))
         parts = np.split(values, np.flatnonzero(~is_step) + 1)
         pieces += [(sign, part) for part in parts if len(part) > 1]
     return pieces

@@ -60,10 +60,10 @@ def _read(table: Table, roles: Roles) -> Readings | Traces:
     role = reading_role(roles)
     if role is None or "up" in roles or "down" in roles:
         refuse_other_tables(table, roles)
-        table.load(as_text=())
+        table.load()
         table.used -= set(COLUMN_OPTIONS) - {"up", "down", "pulse", "ignore"}
         return read_ramps(table, roles)
-    table.load(as_text=roles.get("cell", ()))
+    table.load(naming=roles.get("cell", ()))
     rows = sort_rows(table, roles)
     known = {column for columns in roles.values() for column in columns}
     known |= {0} if 0 not in known and counts_rows(table) else set()

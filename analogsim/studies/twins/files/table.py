@@ -32,6 +32,7 @@ Mask = NDArray[np.bool_]
 Codes = NDArray[np.int64]
 
 _BLOCK = 2**20
+_WHOLE = re.compile(r"\d{0,15}")
 _GAPS = MISSING | {"-", "--", "none", "-nan", "+nan", "#value!", "#div/0!", "#num!"}
 _OVERLOADS = {"inf", "infinity", "∞", "ol", "ovl", "ovld", "over", "overload", "overflow"}
 _NOT_TABLES = {
@@ -95,8 +96,9 @@ class Table:
         has_comma = any("," in cell and is_number(cell) for _, cells in rows for cell in cells)
         return find_decimal_mark(self.name, rows) if has_comma else None
 
-    def load(self, as_text: Collection[int]) -> None:
-        """`as_text` are columns of names, in which 1.1 and 1.10 differ."""
+    def load(self, naming: Collection[int] = ()) -> None:
+        """In the `naming` columns 1.1 and 1.10 differ, so only whole numbers are parsed."""
+        as_text = [c for c in naming if not all(map(_WHOLE.fullmatch, self._first_cells(c)))]
         with self._explaining_failure(), open_text(self.path) as file, warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)
             list(islice(file, self._first_line - 1))
@@ -120,7 +122,7 @@ class Table:
         kept = filled.any(axis=1) & ~is_remark
         if (stray := filled[:, self.width :].any(axis=1) & kept).any():
             raise self._too_wide(self.lines[stray.argmax()])
-        if (summary := np.isin(words, list(SUMMARIES))[codes] & kept).any():
+        if (summary := np.array([word in SUMMARIES for word in words])[codes] & kept).any():
             place = self.place(int(summary.argmax()), 0)
             raise self.error(f"has a summary of other rows at {place}; delete it")
         if not kept.all():
@@ -132,14 +134,24 @@ class Table:
     def words(self, column: int) -> tuple[Codes, list[str]]:
         """For each row, an index into the column's distinct texts. The first of those is ""."""
         codes, found = pd.factorize(self._frame[column].to_numpy())
-        texts = ["", *(str(each).strip().casefold() for each in found)]
+        texts = [f"{each:.17g}" if isinstance(each, float) else str(each) for each in found]
+        texts = ["", *(text.strip().casefold() for text in texts)]
         same, distinct = pd.factorize(np.array(texts, object))
         return same[codes + 1].astype(np.int64), list(distinct)
 
+    def identities(self, column: int) -> Values:
+        """A number for each distinct name, and NaN where there is none."""
+        if self._frame[column].dtype.kind in "if":
+            return self._frame[column].to_numpy(np.float64)
+        codes, words = self.words(column)
+        return np.where(np.array([word in _GAPS for word in words])[codes], np.nan, codes)
+
+    def _first_cells(self, column: int) -> list[str]:
+        return [cells[column] for _, cells in self.head if len(cells) > column]
+
     def is_text(self, column: int) -> bool:
         """Whether most of its first cells are words."""
-        cells = [cells[column] for _, cells in self.head if len(cells) > column]
-        cells = [cell for cell in cells if _special(cell) is None]
+        cells = [cell for cell in self._first_cells(column) if _special(cell) is None]
         return 2 * sum(map(is_number, cells)) < len(cells)
 
     def numbers(self, column: int, rows: Mask | None = None) -> Values:
@@ -233,7 +245,8 @@ class Table:
 
 def _is_comment(first_cell: str) -> bool:
     """Not "#N/A", nor a cell called "#3"."""
-    return bool(re.match(r"#(?!\d)", first_cell)) and first_cell.casefold() not in _GAPS
+    is_marked = first_cell.startswith("#") and not first_cell[1:2].isdigit()
+    return is_marked and first_cell.casefold() not in _GAPS
 
 
 def _special(cell: str) -> float | None:

@@ -92,7 +92,9 @@ def _ramp_columns(table: Table, roles: Roles, told: list[int]) -> tuple[int, dic
 def _count_step(table: Table, column: int) -> int:
     """What it counts in, or 0 if it does not count."""
     values = table.numbers(column, np.zeros(len(table), bool))
-    steps = np.unique(np.diff(values)) if np.isfinite(values).all() else []
+    if not np.isfinite(values).all():
+        return 0
+    steps = np.unique(np.diff(values))
     return int(steps[0]) if len(steps) == 1 and steps[0] >= 1 and not steps[0] % 1 else 0
 
 
@@ -152,9 +154,9 @@ def _is_set(values: Values) -> bool:
     """Whether it moves in even steps or ratios, or in a few steps of one direction."""
     steps = np.diff(values)
     moves = steps[steps != 0]
-    turns = np.count_nonzero(np.diff(np.sign(moves)))
+    turns = int(np.count_nonzero(np.diff(np.sign(moves))))
     if len(moves) < _FEWEST_MOVES or 2 * len(moves) < len(steps):
-        return len(moves) > 0 and not turns
+        return bool(len(moves) and not turns)
     ratios = np.diff(np.log(values[values > 0]))
     return turns < len(moves) / 10 and (_is_even(moves) or _is_even(ratios))
 

@@ -20,11 +20,12 @@ _CLOCK_S = 1e9  # 32 years: no experiment's age, and any date's Unix time
 def read_cells(table: Table, roles: Roles, role: str, rows: Rows) -> Readings:
     aims, timed = roles.get("target", []), roles.get("time", [])
     naming = roles["cell"] + roles.get("group", []) if "cell" in roles else []
-    cells, gaps = identity.named_cells(table, naming)
+    cells, names = identity.named_cells(table, naming)
     numbers = {column: table.numbers(column, rows.is_read) for column in aims + timed}
     if rows.is_write.any():
         _apply_writes(table, numbers, aims, timed, cells, rows)
-    source, kept = read_source(table, roles, role, rows, numbers | gaps)
+        cells = identity.numbered(cells, identity.counted(rows.is_write, cells))
+    source, kept = read_source(table, roles, role, rows, numbers | names)
     ages_s = _ages_s(table, timed[0], numbers[timed[0]], kept) if timed else None
     targets = None
     if aims:
@@ -33,11 +34,11 @@ def read_cells(table: Table, roles: Roles, role: str, rows: Rows) -> Readings:
         values, targets, scale = with_targets(table, source, ends, is_young)
     else:
         values, scale = conductances(table, source)
-    cells = identity.numbered(cells, identity.counted(rows.is_write, cells))[kept]
+    cells = identity.numbered(cells[kept])
     # A column that is found by its name may only count the rows, or give the kind of device.
-    tells_cells = naming and len(values) > len(np.unique(cells)) > (1 if aims else 0)
+    tells_cells = naming and len(values) > cells.max() + 1 > (1 if aims else 0)
     if tells_cells or "cell" in table.used:
-        cells = identity.each_write(table, identity.numbered(cells), targets, ages_s)
+        cells = identity.each_write(table, cells, targets, ages_s)
         _note_repeats(table, naming, cells, ages_s)
     else:
         cells = _unnamed_cells(table, roles, kept, targets, ages_s)
