@@ -148,9 +148,8 @@ def boards(seeds: range) -> None:
     print(f"plain training loses at least {(ideal - plain_board).min():.1f} points")
     for name, gap in ("plain", plain_twin - plain_board), ("twin-trained", twin_says - board):
         print(f"the twin misses a {name} network by {np.abs(gap).mean():.2f} points on average")
-    print(
-        f"in the loop less on the twin: {(loop - board).mean():+.2f}, worst {(loop - board).max():+.2f}"
-    )
+    lead = loop - board
+    print(f"training in the loop leads by {lead.mean():+.2f} points, and at most {lead.max():+.2f}")
     print(f"traffic in the loop is {ratios.min():.0f} to {ratios.max():.0f} times the twin's")
 
 
@@ -165,7 +164,8 @@ def speed(_: range) -> None:
                 took_s, sent = time.perf_counter() - start, link_bytes(chip) if chip.board else 0
             print(
                 f"{layers or 'default'}, {route}: {facts['plan']['cells']:,} cells, "
-                f"{facts['reads']:,} reads, {facts['writes']:,} writes, {sent / 1e6:.2f} MB, {took_s:.2f} s"
+                f"{facts['reads']:,} reads, {facts['writes']:,} writes, "
+                f"{sent / 1e6:.2f} MB, {took_s:.2f} s"
             )
 
 

@@ -12,7 +12,7 @@ from analogsim.chips.chip import Chip
 from analogsim.errors import AnalogsimError
 from analogsim.progress import Progress, silent
 from analogsim.studies.twins.findings import Findings, Twin
-from analogsim.studies.twins.probing import figures, validation
+from analogsim.studies.twins.probing import drift, figures, validation
 from analogsim.studies.twins.probing.cells import CellProbe, Work
 from analogsim.studies.twins.probing.meter import Effort, Meter
 from analogsim.studies.twins.probing.plan import Plan, make_plan
@@ -22,6 +22,8 @@ from device_profiles.synapses import MAX_AGE_S
 from firmware_bridge.device import Feature
 
 _MOST_AGES = 32
+
+Experiment = tuple[Work, Callable[[CellProbe], Findings]]
 
 
 def characterize(
@@ -83,10 +85,12 @@ def _checked_ages(drift_s: Sequence[float]) -> list[float]:
     return sorted({checks.number("an age, in seconds,", age, 1e-9, MAX_AGE_S) for age in listed})
 
 
-def _experiments(
-    chip: Chip, ages_s: list[float], pulses: bool, seed: int
-) -> list[tuple[Work, Callable[[CellProbe], Findings]]]:
-    return []
+def _experiments(chip: Chip, ages_s: list[float], has_pulses: bool, seed: int) -> list[Experiment]:
+    """Drift comes last, as a chip that has waited is no longer as it was mapped."""
+    experiments = list[Experiment]()
+    if ages_s:
+        experiments.append((drift.work(ages_s), lambda p: drift.measure_drift(p, ages_s, seed)))
+    return experiments
 
 
 def _left_out(chip: Chip, *, has_drift: bool, has_pulses: bool) -> list[str]:

@@ -33,7 +33,7 @@ MOST_SWEEPS = 12
 _BOW, _COMPRESSION, _EXPANSION = INPUT_CURVES
 _READINGS, _FEWEST_VECTORS, _MOST_VECTORS = 16384, 64, 256
 _STEPS = 6
-_USED_ROOM = 0.85
+_USED_ROOM, _LEAST_REACH = 0.85, 0.5
 _LEAST_GAIN_FROM_BITS = 0.02
 _MOST_HIDDEN_BITS = 8
 _READINGS_A_CODE = 8
@@ -49,9 +49,8 @@ class _Parameter(NamedTuple):
     """Smaller ones bend a curve by under a thousandth of full scale."""
     is_squared: bool = False
 
-    @property
-    def wanted_margin(self) -> float:
-        return 5 * self.least
+    def wanted_margin(self, value: float) -> float:
+        return 5 * self.least * (1 + abs(value))
 
     def stated(self, value: float) -> float:
         value = min(self.high, max(self.low, value))
@@ -69,7 +68,9 @@ _PARAMETERS = {
 class Sweep(NamedTuple):
     region: Region
     weights: Values
-    vectors: Values
+    sizes: Values
+    """Of each vector's inputs, as a column."""
+    signs: Values
     outputs: Values
 
 
@@ -83,8 +84,8 @@ class Trial(NamedTuple):
 
     def modelled(self, response: Response, gain: float = 1.0) -> Values:
         cells = self.tile.conductances(response.weights(self.sweep.weights))
-        sums = gain * response.inputs(self.sweep.vectors) @ cells.T + self.tile.offsets
-        return response.bowed(sums)
+        sums = gain * response.inputs(self.sweep.sizes) * (self.sweep.signs @ cells.T)
+        return response.bowed(sums + self.tile.offsets)
 
 
 class _Fit(NamedTuple):
@@ -119,7 +120,8 @@ def sweep(meter: Meter, sample: Sequence[Region], rounds: int, rng: Generator) -
         sizes = rng.uniform(0.02, 1, (_vector_count(sample), 1)).repeat(region.inputs, 1)
         weights, vectors = random_products(chip, region.outputs, sizes, rng, aligned=True)
         meter.write(region, weights)
-        sweeps.append(Sweep(region, weights, vectors, meter.read(vectors)))
+        sizes = np.abs(vectors).max(1, keepdims=True)
+        sweeps.append(Sweep(region, weights, sizes, np.sign(vectors), meter.read(vectors)))
     return sweeps
 
 
@@ -138,8 +140,12 @@ def real_step(chip: Declared, sweeps: Sequence[Sweep]) -> float:
 
 
 class CurveFit:
-    def __init__(self, sweeps: Sequence[Sweep], known: Fabrication, before: Response) -> None:
-        """The map is `known` through the curves that were taken to hold `before`."""
+    def __init__(self, sweeps: Sequence[Sweep], known: Fabrication, before: Response, noise: float) -> None:
+        """The map is `known` through the curves that were taken to hold `before`.
+
+        `noise` is an output's, roughly.
+        """
+        self._noise = noise
         self._chip, self._before, self.findings = before.declared, before, Findings()
         self.trials = [self._trial(each, known.tile(each.region)) for each in sweeps]
         self._bits: dict[str, Any] = {}
@@ -164,25 +170,29 @@ class CurveFit:
         trial = Trial(sweep, tile, sums, np.ones_like(sums))
         # By what was expected, since a choice by the reading would bend the ends of the curve.
         expected, room = trial.modelled(self._before), self._chip.room
-        floor = -room if self._chip.sums_are_signed else 0.1 * room
-        usable = (expected > _USED_ROOM * floor) & (expected < _USED_ROOM * room)
+        margin = min(2 * self._noise, 0.4 * room)
+        top = _USED_ROOM * room - margin
+        bottom = -top if self._chip.sums_are_signed else 0.05 * room + margin
+        usable = (expected > bottom) & (expected < top)
         slopes = straight.slopes(self._chip.output(expected, tile.heights), tile.heights)
         return trial._replace(worth=slopes * usable)
 
     def _select(self) -> _Fit:
         chip, inputs, weights = self._chip, self._chip.spec.inputs, self._chip.spec.weights
         self.findings = Findings()
+        reach = max(np.abs(t.modelled(self._before) * (t.worth > 0)).max() for t in self.trials)
         possible = {
             GAIN: True,
             _BOW: not chip.is_serial
             and self._bits.get("dac.bits", inputs.bits if inputs else 3) > 2,
             WEIGHT_CURVE: self._bits.get("weights.bits", weights.bits if weights else 3) > 2,
-            OUTPUT_CURVE: not chip.neuron and chip.limit < np.inf,
+            # Over a small part of its range, the ADC's curve is a gain.
+            OUTPUT_CURVE: not chip.neuron and reach > _LEAST_REACH * chip.limit,
         }
         fit = self._fit({key: 0.0 for key, can in possible.items() if can})
         if _BOW in fit.values and fit.shows(_BOW):
             fit = self._choose_input_curve(fit)
-        margins = [fit.margin(k) / _PARAMETERS[k].wanted_margin for k in fit.values if k != GAIN]
+        margins = [fit.margin(k) / _PARAMETERS[k].wanted_margin(v) for k, v in fit.values.items() if k != GAIN]
         self.shortfall = max(margins, default=0.0) ** 2
         """How many times as many sweeps would show a bend of half a percent."""
         unseen = [key for key in fit.values if not fit.shows(key)]

@@ -133,10 +133,10 @@ class Declared:
         return np.asarray(heights * self.neuron.output(drive))
 
     def weights(self, values: Values) -> Values:
-        return _on_codes(values, self.spec.weights)
+        return on_codes(values, self.spec.weights)
 
     def inputs(self, values: Values) -> Values:
-        return _on_codes(values, self.spec.inputs)
+        return on_codes(values, self.spec.inputs)
 
     def keys(self) -> dict[str, Any]:
         spec = self.spec
@@ -177,7 +177,7 @@ class Declared:
         }
 
 
-def _on_codes(values: Values, form: CodeFormat | None) -> Values:
+def on_codes(values: Values, form: CodeFormat | None) -> Values:
     if form is None:
         return values
     if form.is_sign_only:

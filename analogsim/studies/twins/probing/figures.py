@@ -163,12 +163,12 @@ def _in_bins(values: Values) -> Values:
 
 def _by_input_size(response: Response, trial: Trial) -> Values:
     cells = trial.tile.conductances(response.weights(trial.sweep.weights))
-    return _in_bins(trial.sweep.vectors) @ cells.T
+    return _in_bins(trial.sweep.sizes) * (trial.sweep.signs @ cells.T)
 
 
 def _by_weight_size(trial: Trial) -> Values:
     cells = _in_bins(trial.sweep.weights) * trial.tile.cell_gains * (trial.tile.stuck == 0)
-    return np.asarray(trial.sweep.vectors @ cells.swapaxes(1, 2))
+    return np.asarray(trial.sweep.sizes * (trial.sweep.signs @ cells.swapaxes(1, 2)))
 
 
 def _noises(noises: Noises) -> Section:

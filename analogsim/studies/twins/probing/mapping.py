@@ -66,7 +66,7 @@ class Mapping(NamedTuple):
 def first_effort(chip: Declared, regions: Sequence[Region], pilot: Region) -> Effort:
     """Before any pair."""
     heights = [Effort(_HEIGHT_READS, region.cells) for region in regions if chip.neuron]
-    return Effort(_PILOT_READS, pilot.cells).plus(*heights)
+    return Effort(2 * _PILOT_READS, pilot.cells).plus(*heights)
 
 
 def pair_effort(chip: Declared, regions: Sequence[Region], widest: int | None = None) -> Effort:
@@ -86,7 +86,8 @@ class Mapper:
         self._pairs: dict[Region, list[_Pair]] = {region: [] for region in regions}
         self._heights = {region.tile: self._measure_heights(region) for region in regions}
         self.pairs = 0
-        self.widest = self._choose_width(pilot)
+        self.cell_error, self.output_noise = self._pilot(pilot)
+        self.widest = widest_for(self._chip, self.cell_error, self.output_noise)
 
     def add_pair(self) -> None:
         chip, meter = self._chip, self._meter
@@ -174,15 +175,16 @@ class Mapper:
         heights[:, hidden] = 1 + np.median(1 - heights[:, ~hidden]) if hidden.mean() < 0.75 else 1
         return np.where(heights < 0.5, 1, heights)  # its cells are dead
 
-    def _choose_width(self, region: Region) -> int:
-        """From the errors that a narrow probe meets."""
+    def _pilot(self, region: Region) -> tuple[float, float]:
+        """Roughly, from a narrow probe: a cell's RMS error, and an output's noise."""
         chip, meter = self._chip, self._meter
         probe = Bridge(chip, region.inputs, _PILOT_WIDTH).drawn(self._rng)
         weights = probe.weights(np.ones(region.outputs), self._rng)
         vectors = probe.widest_vectors(_PILOT_READS)
         meter.write(region, weights)
-        heights = self._heights[region.tile].mean(0)[: region.outputs]
-        errors = Response(chip).sums(meter.read(vectors), heights) - vectors @ weights.T
-        return widest_for(
-            chip, float(np.sqrt(errors.var(0).mean() / np.square(vectors).sum(1).mean()))
-        )
+        outputs = meter.read(np.concatenate([vectors, np.zeros((_PILOT_READS, region.inputs))]))
+        sums = Response(chip).sums(outputs, self._heights[region.tile].mean(0)[: region.outputs])
+        idle, driven = sums[len(vectors) :], sums[: len(vectors)] - vectors @ weights.T
+        noise, total = idle.var(0, ddof=1).mean(), np.square(driven - idle.mean(0)).mean()
+        cells = max(total - noise, total / 20) / np.square(vectors).sum(1).mean()
+        return float(np.sqrt(cells)), float(np.sqrt(noise))

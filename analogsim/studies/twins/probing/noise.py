@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
-from scipy.special import chdtrc
+from scipy.special import fdtrc
 
 from analogsim.studies.twins.findings import Finding, Findings
 from analogsim.studies.twins.measurements import Values
@@ -70,8 +70,8 @@ class NoiseProbe:
 
     @property
     def best_repeats(self) -> int:
-        """Enough to average the noise of reading down to that of writing."""
-        return round(min(MOST_REPEATS, max(4 * FEWEST_REPEATS, self._noise_ratio)))
+        """Enough to average the noise of reading down to that of writing, and ever more."""
+        return round(min(MOST_REPEATS, max(2 * self._units[-1][0], self._noise_ratio)))
 
     def add_round(self, sample: Sequence[Region], known: Fabrication, repeats: int) -> None:
         for region in sample:
@@ -93,7 +93,7 @@ class NoiseProbe:
         for key, whole, first in ("noise.read", read, 0), ("noise.write", write, count):
             whole.record(findings, key)
             part = slice(_BY_SIZE + first, _BY_SIZE + first + count)
-            if whole.is_seen and _varies(found.values[part], found.errors[part]):
+            if whole.is_seen and _varies(*(each[part] for each in found)):
                 findings.keys[key] = self._curve(key, by_size[first : first + count])
         if either.is_seen and not (output.is_seen or read.is_seen):
             either.record(findings, "noise.output")
@@ -193,13 +193,14 @@ class NoiseProbe:
         return Finding(middle, low, high, "measured")
 
 
-def _varies(variances: Values, errors: Values) -> bool:
+def _varies(variances: Values, errors: Values, dfs: Values) -> bool:
     """Whether these differ by more than chance, and by enough to matter."""
     if variances.size < 2 or not (np.isfinite(variances).all() and (errors > 0).all()):
         return False
     mean = np.average(variances, weights=errors**-2)
     # Each error rests on a few outputs, so the pooled one keeps a lucky small one from counting.
     errors = np.maximum(errors, np.sqrt(np.square(errors).mean()) / 1.2)
-    chance = chdtrc(variances.size - 1, np.square((variances - mean) / errors).sum())
+    ratio = np.square((variances - mean) / errors).sum() / (variances.size - 1)
+    chance = fdtrc(variances.size - 1, dfs.sum() / 2, ratio)
     sigmas = np.sqrt(variances.clip(0))
     return bool(chance < CHANCE / 10 and np.ptp(sigmas) > _FLAT_WITHIN * sigmas.mean())

@@ -23,7 +23,6 @@ WIDTHS = 1, 2, 4, 8, 16, 32, 64, 128
 """How many inputs a probe may drive at once."""
 ZERO_VECTORS = 4
 
-_GUARD_SIGMAS = 4.5
 _DITHER_STEPS = 0.6  # enough to make a sum's place within an ADC step uniform
 _WIDEST_JITTER = 0.5
 
@@ -152,9 +151,12 @@ class Probe:
         return self.signs if self.bridge.declared.inputs_are_signed else 1.0
 
 
-def widest_for(chip: Declared, cell_error: float) -> int:
-    """The most inputs at which cells with this RMS error leave the ADC room."""
-    spare = (chip.room / _GUARD_SIGMAS) ** 2 - _dither(chip) ** 2
+def widest_for(chip: Declared, cell_error: float, noise: float = 0, sigmas: float = 4.5) -> int:
+    """The most inputs at which the ADC has room for so many standard deviations of a sum.
+
+    That comes from cells with this RMS error, and from an output's own noise.
+    """
+    spare = max((chip.room / sigmas) ** 2 - _dither(chip) ** 2 - noise**2, noise**2 / 4)
     return max(w for w in WIDTHS if w <= 2 or w * (chip.amplitude * cell_error) ** 2 <= spare)
 
 

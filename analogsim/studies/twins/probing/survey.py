@@ -10,10 +10,12 @@ from analogsim.studies.twins.probing import curves, mapping, noise
 from analogsim.studies.twins.probing.estimates import WANTED_PRECISION, Spread
 from analogsim.studies.twins.probing.fabrication import Fabrication
 from analogsim.studies.twins.probing.meter import Effort, Meter
+from analogsim.studies.twins.probing.patterns import widest_for
 from analogsim.studies.twins.probing.plan import FIRST_PAIRS, MOST_PAIRS, MOST_ROUNDS, Plan
 from analogsim.studies.twins.probing.response import Response
 
 _MOST_REFITS = 3
+_MOST_DOUBTFUL = 0.002  # of the cells
 _CLEAR_GAIN_ERROR = 0.08
 """At which a dead cell and a live one are each six standard errors from the line between them."""
 
@@ -58,7 +60,7 @@ class Survey:
         plan, rounds = self._plan, self._plan.first_rounds
         sweeps = curves.sweep(self._meter, plan.sample, rounds, self._rng)
         self._step = curves.real_step(self.chip, sweeps)
-        fit = curves.CurveFit(sweeps, self.known, self.response)
+        fit = self._fit_curves(sweeps)
         more = min(curves.MOST_SWEEPS, int(rounds * (fit.shortfall - 1)))
         noises = noise.round_effort(plan.sample, noise.FEWEST_REPEATS).times(rounds)
         # They may have a quarter of what is to spare.
@@ -68,7 +70,7 @@ class Survey:
             more -= 1
         if more > 0:
             sweeps += curves.sweep(self._meter, plan.sample, more, self._rng)
-            fit = curves.CurveFit(sweeps, self.known, self.response)
+            fit = self._fit_curves(sweeps)
         # The map was solved as if the chip were straight, and the curves lean on the map.
         for _ in range(_MOST_REFITS):
             if fit.response.keys.keys() == self.response.keys.keys():
@@ -76,15 +78,20 @@ class Survey:
                 break
             self.response = fit.response
             self.known = self._solve_map()
-            fit = curves.CurveFit(sweeps, self.known, self.response)
+            fit = self._fit_curves(sweeps)
         self.curves = fit
         if fit.response.keys or self.response.keys or self._gain != 1:
             self.response = fit.response
             self.known = self._solve_map()
 
+    def _fit_curves(self, sweeps: list[curves.Sweep]) -> curves.CurveFit:
+        return curves.CurveFit(sweeps, self.known, self.response, self._mapper.output_noise)
+
     def _find_noises(self) -> None:
         plan, mapper = self._plan, self._mapper
-        probe = noise.NoiseProbe(self._meter, self.response, self._step, mapper.widest, self._rng)
+        # Wider than the map's, since this probe can leave out the few sums that clip.
+        widest = widest_for(self.chip, mapper.cell_error, mapper.output_noise, sigmas=2.5)
+        probe = noise.NoiseProbe(self._meter, self.response, self._step, widest, self._rng)
         for _ in range(plan.first_rounds):
             probe.add_round(plan.sample, self.known, noise.FEWEST_REPEATS)
         pair = mapping.pair_effort(self.chip, plan.regions, mapper.widest)
@@ -114,7 +121,8 @@ class Survey:
         """Whether more pairs would add little. They cannot make up for having few cells."""
         spread, error = self.known.mismatch
         is_sharp = spread.is_seen and error < 0.1 * spread.sigma**2
-        is_clear = self.known.mapping.gain_error < _CLEAR_GAIN_ERROR
+        _, gain_error, doubtful = self.known.mapping
+        is_clear = gain_error < _CLEAR_GAIN_ERROR and doubtful < _MOST_DOUBTFUL * self._plan.cells
         return is_clear and (is_sharp or spread.is_settled(noises.negligible))
 
     def _add_effective_bits(self, found: Findings, output: Spread) -> None:

@@ -26,7 +26,7 @@ _MOST_EXCESS, _LEAST_SHARE = 0.25, 0.6
 """Of the variance that the twin expects."""
 _HARMLESS = 0.005
 """Of the products' RMS."""
-_MOST_PATTERN = 0.1
+_MOST_PATTERN, _MOST_SHARED = 0.1, 0.1
 """Of the residuals' variance."""
 
 
@@ -41,9 +41,10 @@ _PATTERNS: dict[str, Callable[[Values, Values], Values]] = {
     "the vector before, as when outputs settle slowly": lambda x, w: np.roll(x @ w.T, 1, 0),
     "the inputs' size, as when their two signs differ": lambda x, w: np.abs(x) @ w.T,
     "the weights' size, as when their two signs differ": lambda x, w: x @ np.abs(w).T,
-    "the sums themselves, as when wires or a supply sag under load": lambda x, w: x @ w.T,
+    "the sums themselves, as when a supply sags or the cells drift": lambda x, w: x @ w.T,
     "the square of the sums, as with an uneven output stage": lambda x, w: np.square(x @ w.T),
 }
+_LOADED = "the cells' loss of gain, as when wires drop less under a lighter load"
 
 
 class Check(NamedTuple):
@@ -85,8 +86,8 @@ def check(
             each.write(region, weights)
             readings.append(each.read(vectors))
         measured, *runs = readings
-        predicted, sums = np.mean(runs, 0), vectors @ weights.T
-        slopes = response.slopes(predicted, known.tile(region).heights)
+        predicted, sums, tile = np.mean(runs, 0), vectors @ weights.T, known.tile(region)
+        slopes = response.slopes(predicted, tile.heights)
         doubt = known.doubt("mismatch") * np.square(vectors) @ np.square(weights).T
         doubt = np.square(slopes) * (doubt + known.doubt("offset_mismatch"))
         variances = np.var(runs, 0, ddof=1) * (1 + 1 / _TWIN_RUNS)
@@ -95,14 +96,17 @@ def check(
             doubt += np.minimum(chip.step**2 / 6, _MEAN_SIZE * chip.step * np.sqrt(doubt))
         variances += doubt
         patterns = [slopes * pattern(vectors, weights) for pattern in _PATTERNS.values()]
-        parts.append(np.array([chip.output(sums), measured, predicted, variances, *patterns]))
-    nominal, measured, predicted, variances, *patterns = np.concatenate(parts, axis=2)
+        patterns.append(slopes * (vectors @ (weights * (1 - tile.cell_gains)).T))
+        # Patterns are sought apart from what outputs share, which gives them no evidence each.
+        centred = [each - each.mean(1, keepdims=True) for each in (measured - predicted, *patterns)]
+        parts.append(np.array([chip.output(sums), measured, predicted, variances, *centred]))
+    nominal, measured, predicted, variances, *centred = np.concatenate(parts, axis=2)
     result = Check(nominal, measured, predicted, variances, Findings())
-    _judge(result, chip, patterns)
+    _judge(result, chip, centred, len(regions))
     return result
 
 
-def _judge(result: Check, chip: Declared, patterns: list[Values]) -> None:
+def _judge(result: Check, chip: Declared, centred: list[Values], regions: int) -> None:
     nominal, measured, predicted, variances, findings = result
     residuals, signal = measured - predicted, float(nominal.std())
     powers = [np.square(residuals), variances, np.square(measured - nominal)]
@@ -122,10 +126,17 @@ def _judge(result: Check, chip: Declared, patterns: list[Values]) -> None:
         findings.problems.append(sizes)
     else:
         findings.notes.append(sizes)
-    shares = [_explained(residuals, pattern) for pattern in patterns]
-    share, name = max(zip(shares, _PATTERNS, strict=True))
+    own, *patterns = centred
+    shares = [_explained(own, pattern) for pattern in patterns]
+    share, name = max(zip(shares, [*_PATTERNS, _LOADED], strict=True))
     if share > _MOST_PATTERN and share * missed.sigma**2 > harmless:
         findings.problems.append(f"{share:.0%} of the residuals' variance follows {name}.")
+    shared = 1 - np.square(own).mean() / (missed.sigma**2 or 1)
+    if shared > _MOST_SHARED + 2 * regions / len(own.T) and shared * missed.sigma**2 > harmless:
+        findings.unresolved.append(
+            f"A tile's outputs share {shared:.0%} of their noise, as they do with a reference "
+            "column. The twin has as much noise, but each output has its own."
+        )
     floor = signal * 2.0**-24
     bits, most, least = np.log2(signal / np.maximum(error[:3], floor)).tolist()
     findings.derived["effective bits of a product"] = Finding(bits, least, most, "measured")
