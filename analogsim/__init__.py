@@ -31,12 +31,14 @@ if TYPE_CHECKING:
     from analogsim.learning.rules.virtual_targets import VirtualTargets
     from analogsim.learning.runs import load_run
     from analogsim.learning.training import train
+    from analogsim.studies.explain.study import explain
     from analogsim.studies.faults import fault_sweep, remove_weights
     from analogsim.studies.input_noise import input_noise_sweep
     from analogsim.studies.papers.reproduce import reproduce
     from analogsim.studies.plots import plot_faults
     from analogsim.studies.theory import penalty_terms, saliency, saturation
     from analogsim.studies.twins.characterize import characterize
+    from analogsim.studies.twins.fit import fit
 
 # Imported on first use, so that `analogsim --help` does not wait for numba and pandas.
 _HOMES = {
@@ -79,6 +81,8 @@ _HOMES = {
     "input_noise_sweep": "studies.input_noise",
     "reproduce": "studies.papers.reproduce",
     "characterize": "studies.twins.characterize",
+    "fit": "studies.twins.fit",
+    "explain": "studies.explain.study",
 }
 
 __all__ = [
@@ -105,7 +109,9 @@ __all__ = [
     "connect",
     "evaluate",
     "evaluate_ensemble",
+    "explain",
     "fault_sweep",
+    "fit",
     "input_noise_sweep",
     "load_dataset",
     "load_eyes",

@@ -8,7 +8,17 @@ from typing import Annotated
 import typer
 
 import analogsim
-from analogsim.cli import board, characterize, demo, profiles, reproduce, scoring, training
+from analogsim.cli import (
+    board,
+    characterize,
+    demo,
+    explain,
+    fit,
+    profiles,
+    reproduce,
+    scoring,
+    training,
+)
 from analogsim.cli.terminal import tell
 from analogsim.errors import AnalogsimError
 
@@ -30,7 +40,9 @@ for _command in (
     training.train,
     scoring.evaluate,
     scoring.faults,
+    explain.explain,
     characterize.characterize,
+    fit.fit,
     reproduce.reproduce,
 ):
     app.command()(_command)

@@ -13,7 +13,9 @@ from analogsim.errors import AnalogsimError
 from analogsim.progress import Progress, silent
 from analogsim.studies.twins.findings import Findings, Twin
 from analogsim.studies.twins.probing import drift, figures, validation
+from analogsim.studies.twins.probing import pulses as pulse_probe
 from analogsim.studies.twins.probing.cells import CellProbe, Work
+from analogsim.studies.twins.probing.declared import Declared
 from analogsim.studies.twins.probing.meter import Effort, Meter
 from analogsim.studies.twins.probing.plan import Plan, make_plan
 from analogsim.studies.twins.probing.regions import Layers
@@ -88,12 +90,27 @@ def _checked_ages(drift_s: Sequence[float]) -> list[float]:
 def _experiments(chip: Chip, ages_s: list[float], has_pulses: bool, seed: int) -> list[Experiment]:
     """Drift comes last, as a chip that has waited is no longer as it was mapped."""
     experiments = list[Experiment]()
+    if has_pulses:
+        if Feature.PULSE not in chip.spec.features:
+            raise AnalogsimError(f"{chip.spec.name} takes no pulses; leave pulses out")
+        if Declared(chip.spec).is_digital:
+            raise AnalogsimError(
+                f"{chip.spec.name} is digital, and a pulse moves a weight by one code; leave "
+                "pulses out"
+            )
+        experiments.append(
+            (pulse_probe.work(chip.spec), partial(pulse_probe.measure_pulses, seed=seed))
+        )
     if ages_s:
-        experiments.append((drift.work(ages_s), lambda p: drift.measure_drift(p, ages_s, seed)))
+        experiments.append(
+            (drift.work(ages_s), partial(drift.measure_drift, ages_s=ages_s, seed=seed))
+        )
     return experiments
 
 
 def _left_out(chip: Chip, *, has_drift: bool, has_pulses: bool) -> list[str]:
+    if Declared(chip.spec).is_digital:
+        return []
     skipped = {
         "drift": chip.spec.ages and not has_drift,
         "the response to pulses": Feature.PULSE in chip.spec.features and not has_pulses,

@@ -32,7 +32,7 @@ MOST_SWEEPS = 12
 
 _BOW, _COMPRESSION, _EXPANSION = INPUT_CURVES
 _READINGS, _FEWEST_VECTORS, _MOST_VECTORS = 16384, 64, 256
-_STEPS = 6
+_STEPS = 12
 _USED_ROOM, _LEAST_REACH = 0.85, 0.5
 _LEAST_GAIN_FROM_BITS = 0.02
 _MOST_HIDDEN_BITS = 8
@@ -140,7 +140,9 @@ def real_step(chip: Declared, sweeps: Sequence[Sweep]) -> float:
 
 
 class CurveFit:
-    def __init__(self, sweeps: Sequence[Sweep], known: Fabrication, before: Response, noise: float) -> None:
+    def __init__(
+        self, sweeps: Sequence[Sweep], known: Fabrication, before: Response, noise: float
+    ) -> None:
         """The map is `known` through the curves that were taken to hold `before`.
 
         `noise` is an output's, roughly.
@@ -192,7 +194,11 @@ class CurveFit:
         fit = self._fit({key: 0.0 for key, can in possible.items() if can})
         if _BOW in fit.values and fit.shows(_BOW):
             fit = self._choose_input_curve(fit)
-        margins = [fit.margin(k) / _PARAMETERS[k].wanted_margin(v) for k, v in fit.values.items() if k != GAIN]
+        margins = [
+            fit.margin(k) / _PARAMETERS[k].wanted_margin(v)
+            for k, v in fit.values.items()
+            if k != GAIN
+        ]
         self.shortfall = max(margins, default=0.0) ** 2
         """How many times as many sweeps would show a bend of half a percent."""
         unseen = [key for key in fit.values if not fit.shows(key)]

@@ -104,7 +104,9 @@ class Fabrication:
         """The variance of what the map may have wrong, in one cell's gain or one offset."""
         scatter = self._scatters[name]
         spread = scatter.spread
-        return scatter.trust * scatter.error if spread.is_seen else spread.sigma**2
+        return (
+            scatter.trust * scatter.error if spread.is_seen else min(spread.high**2, scatter.error)
+        )
 
     def _draws(self, tile: Measured) -> Planes:
         cells, gains, offsets, heights = self._scatters.values()

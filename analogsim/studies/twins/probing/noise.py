@@ -24,10 +24,10 @@ from analogsim.studies.twins.probing.regions import Region
 from analogsim.studies.twins.probing.response import Response
 from firmware_bridge.device import Rounding
 
-FEWEST_REPEATS, MOST_REPEATS = 2, 32
+FEWEST_REPEATS, MOST_REPEATS = 3, 32
 
 _SIZES = np.array([0, 0.125, 0.25, 0.5, 0.75, 1])
-_WRITES, _VECTORS = 3, 64
+_WRITES, _VECTORS, _EVEN_REPEATS = 3, 64, 12
 _FLAT_WITHIN = 0.1
 _CLEAR_OF_RAILS_SIGMAS = 3
 
@@ -52,8 +52,14 @@ class Noises(NamedTuple):
 
 
 def round_effort(sample: Sequence[Region], repeats: int) -> Effort:
-    each = (Effort(2 * min(_VECTORS, 2 * r.inputs) * repeats, r.cells) for r in sample)
+    each = (Effort(sum(_vector_counts(r, repeats)) * repeats, r.cells) for r in sample)
     return Effort().plus(*each).times(_WRITES)
+
+
+def _vector_counts(region: Region, repeats: int) -> tuple[int, int]:
+    """With many inputs on, at most, and with one. Output noise alone is quickly measured."""
+    dense = min(_VECTORS, 2 * region.inputs)
+    return dense, min(dense, _VECTORS * repeats // _EVEN_REPEATS)
 
 
 class NoiseProbe:
@@ -99,6 +105,11 @@ class NoiseProbe:
             either.record(findings, "noise.output")
             del findings.bounds["noise.output"]
             findings.unresolved.append("Read and output noise: noise.output stands for both.")
+        if either.is_seen and either.sigma < self._step / 3:
+            findings.unresolved.append(
+                "Noise and the ADC's rounding: the noise is under a third of a step, and shows "
+                "only as codes that sometimes flip, so its parts are less sure than they look."
+            )
         # Noise well under half a step, or far under the rest, is not worth chasing.
         share = 0.06 if self._step else 0.25
         least = max(self._step / 3, share * math.sqrt(within + max(between, 0)))
@@ -114,10 +125,10 @@ class NoiseProbe:
         self._outputs_so_far += region.outputs
         probe = Bridge(chip, region.inputs, self._widest).drawn(rng)
         weights = probe.weights(self._sizes[chosen], rng)
-        dense = probe.widest_vectors(min(_VECTORS, 2 * region.inputs))
-        sparse = np.zeros_like(dense)
-        sizes = chip.inputs(chip.amplitude * rng.uniform(0.3, 1, len(dense)))
-        sparse[np.arange(len(dense)), rng.integers(region.inputs, size=len(dense))] = sizes
+        most, count = _vector_counts(region, repeats)
+        dense, sparse = probe.widest_vectors(most), np.zeros((count, region.inputs))
+        sizes = chip.inputs(chip.amplitude * rng.uniform(0.3, 1, count))
+        sparse[np.arange(count), rng.integers(region.inputs, size=count)] = sizes
         vectors, outputs = np.concatenate([dense, sparse]), []
         for _ in range(_WRITES):
             self._meter.write(region, weights)

@@ -20,7 +20,7 @@ DEFAULT_CELLS = 2**15
 
 _DEFAULT_SIDE = 128
 _FEWEST_INPUTS = 16  # with fewer, an output's gain cannot be told from its cells' mismatch
-_SAMPLE_OUTPUTS, _SAMPLE_CELLS, _SAMPLE_REGIONS = 64, 4096, 16
+_SAMPLE_CELLS, _SAMPLE_REGIONS = 4096, 16
 
 Layers = Sequence[int] | Network
 
@@ -98,7 +98,7 @@ def sample_of(regions: Sequence[Region]) -> list[Region]:
     """Enough for what all cells share: their noise and their curves."""
     sample: list[Region] = []
     for tile, outputs, inputs in sorted(regions, key=lambda each: -each.cells)[:_SAMPLE_REGIONS]:
-        sample.append(Region(tile, min(outputs, _SAMPLE_OUTPUTS), min(inputs, _DEFAULT_SIDE)))
+        sample.append(Region(tile, min(outputs, _DEFAULT_SIDE), min(inputs, _DEFAULT_SIDE)))
         if sum(each.cells for each in sample) >= _SAMPLE_CELLS:
             break
     return sample

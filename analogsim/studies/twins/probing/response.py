@@ -17,7 +17,7 @@ INPUT_CURVES = "dac.nonlinearity", "multiplier.input_compression", "cells.nonlin
 WEIGHT_CURVE, OUTPUT_CURVE = "multiplier.weight_compression", "adc.nonlinearity"
 
 _GRID = np.linspace(-1, 1, 1025)
-_NUDGE = 1e-2
+_NUDGE, _ALIKE = 1e-2, 3e-3
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,14 @@ class Response:
         above, below = (self.sums(outputs + nudge, heights) for nudge in (_NUDGE, -_NUDGE))
         readable = np.abs(self.sums(outputs, heights)) < 1.3 * self.declared.room
         return np.divide(2 * _NUDGE, above - below, np.zeros_like(outputs), where=readable)
+
+    def resembles(self, other: "Response") -> bool:
+        """Whether it has the same curves, within a few thousandths of full scale."""
+        return self.keys.keys() == other.keys.keys() and all(
+            np.abs(_bend_of(key, value) - _bend_of(key, other.keys[key])).max() < _ALIKE
+            for key, value in self.keys.items()
+            if not key.endswith(".bits")
+        )
 
     def _bend(self, *keys: str) -> Values | None:
         """Of whichever of these curves it has."""

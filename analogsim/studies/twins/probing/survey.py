@@ -73,7 +73,7 @@ class Survey:
             fit = self._fit_curves(sweeps)
         # The map was solved as if the chip were straight, and the curves lean on the map.
         for _ in range(_MOST_REFITS):
-            if fit.response.keys.keys() == self.response.keys.keys():
+            if fit.response.resembles(self.response):
                 self._gain = fit.gain
                 break
             self.response = fit.response

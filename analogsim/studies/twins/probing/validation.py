@@ -37,14 +37,15 @@ def _neighbours(values: Values) -> Values:
 
 _PATTERNS: dict[str, Callable[[Values, Values], Values]] = {
     "the neighbouring outputs, as with crosstalk": lambda x, w: _neighbours(x @ w.T),
-    "the neighbouring inputs, as with crosstalk": lambda x, w: _neighbours(x) @ w.T,
+    "the neighbouring inputs, as with crosstalk or resistive wires": lambda x, w: (
+        _neighbours(x) @ w.T
+    ),
     "the vector before, as when outputs settle slowly": lambda x, w: np.roll(x @ w.T, 1, 0),
     "the inputs' size, as when their two signs differ": lambda x, w: np.abs(x) @ w.T,
     "the weights' size, as when their two signs differ": lambda x, w: x @ np.abs(w).T,
     "the sums themselves, as when a supply sags or the cells drift": lambda x, w: x @ w.T,
     "the square of the sums, as with an uneven output stage": lambda x, w: np.square(x @ w.T),
 }
-_LOADED = "the cells' loss of gain, as when wires drop less under a lighter load"
 
 
 class Check(NamedTuple):
@@ -96,7 +97,6 @@ def check(
             doubt += np.minimum(chip.step**2 / 6, _MEAN_SIZE * chip.step * np.sqrt(doubt))
         variances += doubt
         patterns = [slopes * pattern(vectors, weights) for pattern in _PATTERNS.values()]
-        patterns.append(slopes * (vectors @ (weights * (1 - tile.cell_gains)).T))
         # Patterns are sought apart from what outputs share, which gives them no evidence each.
         centred = [each - each.mean(1, keepdims=True) for each in (measured - predicted, *patterns)]
         parts.append(np.array([chip.output(sums), measured, predicted, variances, *centred]))
@@ -128,7 +128,7 @@ def _judge(result: Check, chip: Declared, centred: list[Values], regions: int) -
         findings.notes.append(sizes)
     own, *patterns = centred
     shares = [_explained(own, pattern) for pattern in patterns]
-    share, name = max(zip(shares, [*_PATTERNS, _LOADED], strict=True))
+    share, name = max(zip(shares, _PATTERNS, strict=True))
     if share > _MOST_PATTERN and share * missed.sigma**2 > harmless:
         findings.problems.append(f"{share:.0%} of the residuals' variance follows {name}.")
     shared = 1 - np.square(own).mean() / (missed.sigma**2 or 1)
