@@ -112,16 +112,21 @@ def evaluate(
     so many seconds more, and `compensate` is as for `Chip.wait`.
     """
     scorer = Scorer(net, data, split, tolerance)
-    if age_s is not None:
-        age_s = checks.number("age_s", age_s, 0, MAX_AGE_S)
-    if not checks.flag("compensate", compensate) and age_s is None:
-        raise AnalogsimError("drift is compensated after a wait; give an age too, or 0 for none")
+    age_s = checked_age(age_s, compensate)
     with opened(chip) as connected:
         before, placement = connected.counts, place(net, connected)
         if age_s is not None:
             clear_for_ageing(net, connected)
             connected.wait(age_s, compensate=compensate)
         return replace(scorer.score(placement), counts=connected.counts - before)
+
+
+def checked_age(age_s: float | None, compensate: bool) -> float | None:
+    if age_s is not None:
+        age_s = checks.number("age_s", age_s, 0, MAX_AGE_S)
+    if not checks.flag("compensate", compensate) and age_s is None:
+        raise AnalogsimError("drift is compensated after a wait; give an age too, or 0 for none")
+    return age_s
 
 
 def predict(net: Network, x: ArrayLike, chip: ChipOrAddress = "ideal") -> NDArray[Any]:

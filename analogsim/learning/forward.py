@@ -1,5 +1,8 @@
 """A network's forward pass on a chip, whether the host or the chip applies the activations."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from analogsim import checks
@@ -19,11 +22,15 @@ def signals_on(net: MLP, placement: Placement, inputs: Floats) -> list[Floats]:
 
 
 def outputs_on(net: Network, placement: Placement, inputs: Inputs) -> Floats:
+    return in_parts(partial(_outputs, net, placement), inputs)
+
+
+def in_parts(run: Callable[[Inputs], Floats], inputs: Inputs) -> Floats:
+    """So that memory does not grow with the rows."""
     if len(inputs) <= _ROWS_AT_A_TIME:
-        return _outputs(net, placement, inputs)
+        return run(inputs)
     starts = range(0, len(inputs), _ROWS_AT_A_TIME)
-    parts = (inputs[start : start + _ROWS_AT_A_TIME] for start in starts)
-    return np.concatenate([_outputs(net, placement, part) for part in parts])
+    return np.concatenate([run(inputs[start : start + _ROWS_AT_A_TIME]) for start in starts])
 
 
 def _outputs(net: Network, placement: Placement, inputs: Inputs) -> Floats:

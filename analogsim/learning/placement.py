@@ -32,7 +32,7 @@ class Placement:
         self.arrays: list[Array] = []
         self._earlier_clipping = Clipping()
         needed = [chip.tiles_needed(layer.T.shape) for layer in net.layers]
-        wanted = _tiles_for(net, chip, needed)
+        wanted = tiles_for(net, chip, needed)
         _make_room(chip, wanted, pulsed=weight_ranges is not None)
         chip.check_room(sum(needed), "the network")
         try:
@@ -198,7 +198,7 @@ def _make_room(chip: Chip, wanted: Sequence[list[int] | None], *, pulsed: bool) 
             chip.release(other)
 
 
-def _tiles_for(net: Network, chip: Chip, needed: list[int]) -> Sequence[list[int] | None]:
+def tiles_for(net: Network, chip: Chip, needed: list[int]) -> Sequence[list[int] | None]:
     """The tiles whose mismatch the network has learnt, if this chip has them."""
     home = net.home
     if home is not None and home.chip_name == chip.spec.name:

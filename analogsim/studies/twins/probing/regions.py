@@ -13,7 +13,7 @@ from analogsim.chips.chip import Chip
 from analogsim.chips.tiles import MAX_TILES, TilePool
 from analogsim.errors import AnalogsimError
 from analogsim.learning.network import Network
-from analogsim.learning.placement import _tiles_for
+from analogsim.learning.placement import tiles_for
 
 MAX_CELLS, MAX_SIDE = 2**24, 8192
 DEFAULT_CELLS = 2**15
@@ -68,7 +68,7 @@ def under_layers(chip: Chip, layers: Layers) -> list[Region]:
     wanted: Sequence[list[int] | None]
     if isinstance(layers, Network):
         shapes = [layer.shape for layer in layers.layers]
-        wanted = _tiles_for(layers, chip, [chip.tiles_needed(shape[::-1]) for shape in shapes])
+        wanted = tiles_for(layers, chip, [chip.tiles_needed(shape[::-1]) for shape in shapes])
         if (resident := chip.residents.get(layers)) is not None:
             wanted = [array.tiles for array in resident.arrays]
     else:

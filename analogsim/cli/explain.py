@@ -1,0 +1,97 @@
+"""The command that says why a saved network does worse on a chip."""
+
+import os
+from pathlib import Path
+from textwrap import fill
+from typing import Annotated
+
+import typer
+
+import analogsim
+from analogsim.cli.scoring import (
+    ChipOption,
+    DataOption,
+    LabelOption,
+    RecordOption,
+    RunFolder,
+    ToleranceOption,
+    age_seconds,
+)
+from analogsim.cli.terminal import JsonFlag, print_json, print_table, shown_progress, tell
+from analogsim.errors import AnalogsimError
+
+_WIDTH = 100
+
+
+def explain(
+    folder: RunFolder,
+    chip: ChipOption = None,
+    twin: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE.toml",
+            help="A board's profile. By default, the cells under the network are characterised.",
+        ),
+    ] = None,
+    seed: Annotated[
+        int | None,
+        typer.Option(help="The serial number of the chip, or of the twin. By default, the run's."),
+    ] = None,
+    trials: Annotated[int, typer.Option(help="Draws of the chip's noise for each variant.")] = 20,
+    age: Annotated[
+        str | None, typer.Option(help="Let the weights age first, as in 30s, 1h, 1d or 1y.")
+    ] = None,
+    compensation: Annotated[
+        bool, typer.Option(help="Measure the drift after --age, and scale it out.")
+    ] = True,
+    data: DataOption = None,
+    label: LabelOption = None,
+    tolerance: ToleranceOption = None,
+    record: RecordOption = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Folder for the report and any new twin. By default, DIR.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Say why a saved network does worse on a chip: which noise, and which layer."""
+    from analogsim.files import make_folder
+    from analogsim.studies.explain import study
+    from analogsim.studies.explain.wording import topics, what_varied
+    from firmware_bridge.device import Feature
+
+    if age is None and not compensation:
+        raise AnalogsimError("--no-compensation is for aged weights; add --age, as in --age 1d")
+    if data is None and label is not None:
+        raise AnalogsimError("--label names a column of the --data file; give that too")
+    age_s, run = None if age is None else age_seconds(age), analogsim.load_run(folder)
+    rows = run.data if data is None else run.other_data(data, label)
+    make_folder(out := out or run.folder)
+    if not os.access(out, os.W_OK):
+        raise AnalogsimError(f"cannot write in {out}; choose another folder with --out")
+    with run.connect(chip, seed, record=record) as connected, shown_progress() as progress:
+        if age_s and connected.spec.ages and Feature.AGES not in connected.spec.features:
+            tell(f"Waiting {age} of real time for {connected.spec.name} to age.")
+        found = study.explain(
+            run.net,
+            rows,
+            connected,
+            twin=twin,
+            trials=trials,
+            tolerance=tolerance,
+            age_s=age_s,
+            compensate=compensation,
+            announce=lambda plan: tell(f"No --twin was given, so one is being made. {plan}"),
+            progress=progress,
+        )
+    paths = {name: str(path) for name, path in found.save(out).items()}
+    if as_json:
+        print_json(found.summary() | {"chip_seed": connected.seed} | paths)
+        return
+    print(*(fill(text, _WIDTH) for text in (found.answer, *found.notes)), sep="\n\n")
+    for topic in topics(found).values():
+        print(f"\n{topic.heading}")
+        print_table(topic.table)
+        print(fill(topic.text, _WIDTH))
+    print(f"\n{fill(what_varied(found), _WIDTH)}")
+    for name, path in paths.items():
+        print(f"{name.replace('_', ' ').capitalize()}: {path}")

@@ -1,0 +1,83 @@
+"""An explanation as a page with plots."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from analogsim.studies.explain.attribution import Attribution
+from analogsim.studies.explain.wording import TITLES, topics, what_varied
+from analogsim.studies.plots import COLOURS, plain, tidied
+from analogsim.studies.report import Section, write_report
+from analogsim.studies.statistics import Estimate
+
+if TYPE_CHECKING:
+    from analogsim.studies.explain.explanation import Explanation
+
+_MOST_BARS = 30
+
+Bars = Mapping[str, Sequence[Estimate]]
+
+
+def write_explanation(found: "Explanation", path: Path) -> None:
+    sections = [Section("The answer", [found.answer, *found.notes, what_varied(found)])]
+    for key, topic in topics(found).items():
+        figure = None
+        if key in ("sources", "by_layer"):
+            figure = _plot_parts(getattr(found, key), found.measures[0].name)
+        elif key == "twin":
+            figure = _plot_gaps(found)
+        sections.append(Section(topic.heading, [topic.text], figure, topic.table))
+    write_report(path, f"What is lost on {found.chip}", sections)
+
+
+def _plot_parts(found: Attribution, metric: str) -> Figure:
+    names = list(found.parts)[:_MOST_BARS]
+    parts, (figure, (left, right)) = [found.parts[name] for name in names], _figure(names, 2)
+    views = {"alone": [each.alone for each in parts], "won back": [each.won_back for each in parts]}
+    in_points = metric == "accuracy"
+    bars = {view: [each[metric] for each in harms] for view, harms in views.items()}
+    _draw(left, bars, 100 if in_points else 1)
+    left.set_xlabel("Accuracy lost (points)" if in_points else f"Rise in {TITLES[metric]}")
+    _draw(right, {"alone": [each["error"] for each in views["alone"]]}, 100)
+    right.set_xlabel("Output error alone (%)")
+    figure.legend(*left.get_legend_handles_labels(), loc="outside upper center", ncols=2)
+    return figure
+
+
+def _plot_gaps(found: "Explanation") -> Figure:
+    assert found.twin is not None
+    names = list(found.twin.gaps)[:_MOST_BARS]
+    gaps, (figure, (axes,)) = [found.twin.gaps[name] for name in names], _figure(names, 1, 4)
+    sizes = {
+        "board's error": [found.layers[name].error for name in names],
+        "twin's error": [gap.twin_error for gap in gaps],
+        "gap": [gap.gap for gap in gaps],
+        "a right twin's gap": [gap.noise for gap in gaps],
+    }
+    _draw(axes, {name: [Estimate(x, x, x) for x in each] for name, each in sizes.items()}, 100)
+    axes.set_xlabel("RMS, as a share of the ideal outputs (%)")
+    figure.legend(loc="outside upper center", ncols=4)
+    return figure
+
+
+def _figure(names: Sequence[str], panels: int, bars: int = 2) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(8.6, 1.2 + 0.17 * bars * len(names)), layout="constrained")
+    axes = [tidied(each) for each in figure.subplots(1, panels, sharey=True, squeeze=False)[0]]
+    axes[0].set_yticks(range(len(names)), map(plain, names))
+    axes[0].set_ylim(len(names) - 0.5, -0.5)
+    return figure, axes
+
+
+def _draw(axes: Axes, bars: Bars, scale: float) -> None:
+    height = 0.8 / len(bars)
+    for index, ((label, estimates), colour) in enumerate(zip(bars.items(), COLOURS, strict=False)):
+        means, _, highs = scale * np.array(estimates).T
+        places = np.arange(len(means)) - 0.4 + (index + 0.5) * height
+        axes.barh(places, means, height, xerr=highs - means, color=colour, label=label)
+    axes.axvline(0, color="black", linewidth=0.8)
+    axes.set_axisbelow(True)
+    axes.grid(False, axis="y")
