@@ -387,6 +387,7 @@ def test_ramps_may_be_ragged_bare_restarted_interleaved_or_sparse(read):
     bare = text_of(dict(enumerate(ragged)), header=False)
     assert_ramps(read(bare), ragged[::2], ragged[1::2], scale=1)
     assert_ramps(read(text_of({0: RAMPS[1]}, header=False)), [], RAMPS[1:2], scale=1)
+    assert_ramps(read(dict(enumerate(RAMPS[:2]))), RAMPS[:1], RAMPS[1:2], scale=1)  # named 0, 1
     ways = np.repeat(["up", "down"] * 2, 41)
     again = {"pulse": np.tile(PULSE[:41], 4), "direction": ways, "G (uS)": np.ravel(RAMPS)}
     assert_ramps(read(again))
@@ -399,6 +400,18 @@ def test_ramps_may_be_ragged_bare_restarted_interleaved_or_sparse(read):
     assert read(WIDE, pulses_per_reading=7).pulses_per_reading == 7
 
 
+def test_turns_are_found_in_noise_and_a_stuck_cell_is_named(read):
+    rng = np.random.default_rng(1)
+    cycles = np.abs(np.arange(2000) % 1000 - 500) / 500 + rng.normal(0, 0.1, 2000)
+    found = read({"pulse": np.arange(2000), "conductance": cycles})
+    assert_allclose(list(map(len, found.up + found.down)), [500] * 4, rtol=0.1)
+    cells = np.repeat(np.arange(6), 161)
+    values = np.r_[np.tile(TRACE, 5), rng.normal(10, 0.2, 161)]
+    found = read({"cell": cells, "pulse": np.tile(PULSE, 6), "G (uS)": values})
+    assert_ramps(found, RAMPS[::2] * 5, RAMPS[1::2] * 5)
+    assert says(found, "left out 161 readings that do not plainly rise or fall, from line 807")
+
+
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
@@ -407,6 +420,7 @@ def test_ramps_may_be_ragged_bare_restarted_interleaved_or_sparse(read):
         (LONG | {"G (uS)": 1e3 / TRACE}, "fall with up pulses.*--resistance"),
         ({"set": 1 / RAMPS[0], "reset": 1 / RAMPS[1]}, "against their direction.*--unit ohm"),
         ({"pulse": PULSE[:96], "G (uS)": RNG.permutation(G)}, "plainly.*--direction"),
+        ({"pulse": PULSE, "G (uS)": np.r_[RAMPS[0], 60 + 0.4 * TRACE[41:]]}, "plainly"),
         ({"a": RAMPS[0], "b": RAMPS[1], "c": RNG.permutation(RAMPS[0])}, "--up and --down"),
     ],
 )

@@ -68,7 +68,7 @@ def inferred_cells(order: Values, targets: Values | None) -> tuple[Codes, str] |
     if targets is not None:
         cells = numbered(targets)
         is_once = numbered(cells, order).max() + 1 == len(order)
-        if is_once and 1 < np.bincount(cells).max() == numbered(order).max() + 1:
+        if is_once and cells.any() and 1 < np.bincount(cells).max() == numbered(order).max() + 1:
             return cells, "each target, which has one row for each value of {},"
     return None
 

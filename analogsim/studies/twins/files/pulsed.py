@@ -7,7 +7,7 @@ from analogsim.studies.twins.files import identity
 from analogsim.studies.twins.files.columns import Roles
 from analogsim.studies.twins.files.conductances import conductances, read_source
 from analogsim.studies.twins.files.options import MOST_PULSES_PER_READING
-from analogsim.studies.twins.files.ramps import Ramp, ramps_in, trend, unbroken
+from analogsim.studies.twins.files.ramps import MOST_UNCLEAR, Ramp, ramps_in, trend, unbroken
 from analogsim.studies.twins.files.rows import Rows, direction_of
 from analogsim.studies.twins.files.table import Codes, Mask, Table
 from analogsim.studies.twins.files.units import voltage_unit
@@ -178,19 +178,21 @@ def _oriented(table: Table, ramps: list[Ramp], is_named: bool) -> list[Ramp]:
 def _undirected(
     table: Table, roles: Roles, reading: int, values: Values, follows: Mask, rows: Codes
 ) -> list[Ramp]:
-    ramps: list[Ramp] = []
     starts = np.flatnonzero(~follows)
-    for start, part in zip(starts, np.split(values, starts[1:]), strict=True):
-        if (found := ramps_in(part)) is None:
+    found = list(map(ramps_in, np.split(values, starts[1:])))
+    is_unclear = np.array([each is None for each in found])
+    if count := np.diff(starts, append=len(values))[is_unclear].sum():
+        place = table.place(rows[starts[is_unclear.argmax()]], reading)
+        if count > MOST_UNCLEAR * len(values):
             advice = (
                 "name a column of directions with --direction"
                 if "pulse" in roles
                 else "name more columns with --target, --time, --cell or --direction"
             )
             raise table.error(
-                f"does not plainly rise or fall from {table.place(rows[start], reading)}; "
-                f"{advice}. It has {table.label(*range(table.width))}"
+                f"does not plainly rise or fall from {place}; {advice}. It has "
+                f"{table.label(*range(table.width))}"
             )
-        ramps += found
+        table.note(f"left out {count:,} readings that do not plainly rise or fall, from {place}.")
     table.note("no column gives the pulses' direction, so it is taken from the readings.")
-    return ramps
+    return [ramp for each in found for ramp in each or ()]

@@ -3,11 +3,15 @@
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 
 from analogsim.studies.twins.measurements import Values
 
 Ramp = tuple[int, Values]
 """1 for up or -1 for down, and the readings."""
+
+MOST_UNCLEAR = 0.2
+"""The share of a file that may show no direction, as stuck cells do."""
 
 _FEWEST = 5
 _SIGMAS = 5.0
@@ -38,14 +42,27 @@ def ramps_in(values: Values) -> list[Ramp] | None:
     turns = _turns(values)
     parts = [values[start : end + 1] for start, end in pairwise([0, *turns, len(values) - 1])]
     ramps = [(trend(part), part) for part in parts]
-    return ramps if all(sign for sign, _ in ramps) else None
+    return ramps if all(sign and _is_steady(sign * part) for sign, part in ramps) else None
+
+
+def _is_steady(rising: Values) -> bool:
+    """Smaller cycles within it would not count as turns, and must not pass for noise."""
+    rising = rising[np.isfinite(rising)]
+    retreat = (np.maximum.accumulate(rising) - rising).max()
+    return bool(retreat < np.ptp(rising) / 5 + 2 * _SIGMAS * _noise(rising))
 
 
 def _turns(values: Values) -> list[int]:
     """The peaks and troughs between swings across most of the range."""
     finite = values[np.isfinite(values)]
-    if len(finite) < 2 * _FEWEST or _noise(finite) > (span := np.ptp(finite)) / 8:
+    if len(finite) < 2 * _FEWEST or not (span := np.ptp(finite)):
         return []
+    # Enough readings are averaged to bring the noise down to a fiftieth of the range.
+    if (width := int(min((50 * _noise(finite) / span) ** 2, len(finite) / 20))) > 2:
+        smooth = pd.Series(values).rolling(width | 1, min_periods=1, center=True).mean()
+        values = np.asarray(smooth, np.float64)
+        finite = values[np.isfinite(values)]
+        span = np.ptp(finite)
     sides = 1 * (values > finite.max() - span / 4) - (values < finite.min() + span / 4)
     outer = np.flatnonzero(sides)
     arrivals = outer[np.r_[True, np.diff(sides[outer]) != 0]] if len(outer) else outer

@@ -10,7 +10,7 @@ from analogsim.learning.data.csv_layout import ROW_NUMBER_NAMES
 from analogsim.studies.twins.files.columns import QUANTITIES, Roles
 from analogsim.studies.twins.files.conductances import Source, conductances, read_volts, stated_unit
 from analogsim.studies.twins.files.pulsed import as_traces, given_interval
-from analogsim.studies.twins.files.ramps import Ramp, ramps_in, trend
+from analogsim.studies.twins.files.ramps import MOST_UNCLEAR, Ramp, ramps_in, trend
 from analogsim.studies.twins.files.rows import direction_of
 from analogsim.studies.twins.files.table import Mask, Table
 from analogsim.studies.twins.files.units import OWN
@@ -19,7 +19,6 @@ from analogsim.studies.twins.measurements import Traces, Values
 _LABELS = {"label", "labels", "class", "species", "category", "y"}
 _REMARKS = re.compile("(remark|comment|note)s?")
 _FEWEST_MOVES = 4
-_MOST_UNCLEAR = 0.2
 
 
 def refuse_other_tables(table: Table, roles: Roles) -> None:
@@ -53,9 +52,12 @@ def read_ramps(table: Table, roles: Roles) -> Traces:
         raise table.error(f"has no numbers in {table.label(*empty)}")
     # A ramp's empty end is no gap: the columns are ragged.
     spans = {c: np.maximum.accumulate(has[::-1])[::-1] for c, has in has_data.items()}
+    if not table.has_header and [each[0] for each in columns.values()] == [*range(len(columns))]:
+        for span in spans.values():  # pandas' names for the columns of an array
+            span[0] = False
     values, scale = _converted(table, columns, spans)
     named = {c: told.get(c) or direction_of(table.names[c]) for c in values}
-    if not told:
+    if not all(named.values()):
         _refuse_settings(table, values)
     ramps = _ramps(table, values, named)
     return as_traces(table, ramps, scale, interval)
@@ -178,7 +180,7 @@ def _ramps(table: Table, columns: dict[int, Values], named: dict[int, int]) -> l
     ramps = [ramp for each in found.values() for ramp in each or ()]
     if unclear := [column for column, each in found.items() if each is None]:
         ways = {sign for sign, _ in ramps}
-        if len(ways) != 1 or len(unclear) > _MOST_UNCLEAR * len(columns):
+        if len(ways) != 1 or len(unclear) > MOST_UNCLEAR * len(columns):
             raise _unknown(
                 table,
                 f"they are not pulse ramps either, with no plain rise or fall in "

@@ -22,6 +22,9 @@ def read_cells(table: Table, roles: Roles, role: str, rows: Rows) -> Readings:
     naming = roles["cell"] + roles.get("group", []) if "cell" in roles else []
     cells, names = identity.named_cells(table, naming)
     numbers = {column: table.numbers(column, rows.is_read) for column in aims + timed}
+    for column in aims:
+        if (unit := stated_unit(table, column, "target_unit")) and unit.quantity == "resistance":
+            numbers[column][numbers[column] == 0] = np.inf
     if rows.is_write.any():
         _apply_writes(table, numbers, aims, timed, cells, rows)
         cells = identity.numbered(cells, identity.counted(rows.is_write, cells))
