@@ -82,7 +82,7 @@ def attribute(
     is_clear = any(measures[0].is_harm(view) for part in parts.values() for view in part)
     by = measures[0 if is_clear else -1].name
     lost = harm(measures, whole - ideal)
-    helpful = [name for name in names if _helps(parts[name], measures[:-1], lost)]
+    helpful = [name for name in names if _helps(parts[name], measures[:-1] or measures, lost)]
 
     def rank(name: str) -> tuple[bool, float, float]:
         return name not in helpful, parts[name].both(by), parts[name].both(measures[-1].name)
