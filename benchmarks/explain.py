@@ -5,9 +5,10 @@ import time
 import numpy as np
 
 import analogsim as asim
+from analogsim import explain
 from analogsim.learning.placement import place
 from analogsim.studies.explain.networks import Seat, Simulation, Subject
-from analogsim.studies.explain.study import DEFAULT_TRIALS, explain
+from analogsim.studies.explain.study import DEFAULT_TRIALS
 from analogsim.studies.statistics import mean_interval
 
 BOARDS, REPEATS = 20, 50

@@ -55,7 +55,6 @@ def explain(
 ) -> None:
     """Say why a saved network does worse on a chip: which noise, and which layer."""
     from analogsim.files import make_folder
-    from analogsim.studies.explain import study
     from analogsim.studies.explain.wording import topics, what_varied
     from firmware_bridge.device import Feature
 
@@ -71,7 +70,7 @@ def explain(
     with run.connect(chip, seed, record=record) as connected, shown_progress() as progress:
         if age_s and connected.spec.ages and Feature.AGES not in connected.spec.features:
             tell(f"Waiting {age} of real time for {connected.spec.name} to age.")
-        found = study.explain(
+        found = analogsim.explain(
             run.net,
             rows,
             connected,

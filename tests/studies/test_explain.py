@@ -3,18 +3,17 @@ from html import escape
 
 import numpy as np
 import pytest
-import typer
 from support import profile, refused, uniform
 from test_profiles import EVERY_KEY
 from typer.testing import CliRunner
 
 import analogsim as asim
+from analogsim import explain
 from analogsim.chips.boards.backend import BoardBackend
 from analogsim.chips.boards.emulated import SimulatedBoard
-from analogsim.cli.explain import explain as command
+from analogsim.cli.main import app
 from analogsim.studies.explain.attribution import Measure, attribute, variant_count
 from analogsim.studies.explain.sources import CONVERSIONS, DESIGN, EFFECTS, sources_of, varies
-from analogsim.studies.explain.study import explain
 from analogsim.studies.explain.variants import variant
 from device_profiles import shipped_names
 
@@ -326,6 +325,7 @@ def test_cells_that_wear_or_hold_pulses_are_not_characterised(trained, digits):
     assert "pulsed or aged weights" in explain(net, digits, chip, trials=2).notes[0]
     assert explain(net, digits, chip, twin=BOARD, trials=2).twin.is_trusted
     assert chip.counts.writes == written
+    assert "written again" in explain(net, digits, board(BOARD), twin=BOARD, trials=2).notes[0]
 
 
 def test_mistakes_are_refused(trained, digits):
@@ -346,11 +346,10 @@ def test_mistakes_are_refused(trained, digits):
 
 def test_the_command_makes_a_boards_twin_and_overwrites_nothing(digits, tmp_path):
     asim.train(asim.MLP([64, 10]), digits, epochs=3, out=tmp_path)
-    (app := typer.Typer()).command()(command)
     design = profile(TILES | {"noise.mismatch": 0.5, "noise.output": 0.02, "array.tiles": 1})
     design = design.model_copy(update={"name": "<b>$1$"})
     with asim.serve(design, 7) as served:
-        arguments = [str(tmp_path), "--chip", served.address, "--trials", "2"]
+        arguments = ["explain", str(tmp_path), "--chip", served.address, "--trials", "2"]
         first = CliRunner().invoke(app, [*arguments, "--json"], catch_exceptions=False)
         result = json.loads(first.stdout)
         second = CliRunner().invoke(app, [*arguments, "--twin", result["twin_profile"]])

@@ -67,7 +67,7 @@ def topics(found: "Explanation") -> dict[str, Topic]:
             text = (
                 f'"Alone" is what is lost with only that {noun} at fault, and "won back" what is '
                 "regained when only it is made ideal. Below zero, it helps. The order is by "
-                f"{TITLES[parts.ranked_by]}."
+                f"{TITLES[parts.ranked_by]}{', with those that help last' * bool(parts.helpful)}."
             )
             shown[key] = Topic(f"Loss by {noun}{where}", text, _part_rows(found, parts, noun))
     text = (
@@ -109,13 +109,12 @@ def _causes(found: "Explanation", sources: Attribution, layers: Attribution) -> 
                 f"it wins back {_change(by, won_back)}"
             )
         else:
-            text = (
-                f"No one source clearly harms the {TITLES[metric]}; {cause} disturbs the outputs "
-                f"most, by {_percent(alone[by].mean)}"
-            )
+            text = f"{cause} disturbs the outputs most, by {_percent(alone[by].mean)}"
+            if found.measures[0].is_harm(sources.lost):
+                text = f"No one source clearly accounts for that; {text}"
         if close := _close_behind(sources):
-            text += f", with {_listed(close)} close behind"
-        sentences.append(text + ".")
+            text += f"; {_listed(close)} {'are' if close[1:] else 'is'} close behind"
+        sentences.append(_capital(text + "."))
     if len(layers.parts) > 1 and found.worst_layer and cause:
         worst = [found.worst_layer, *_close_behind(layers)]
         verb = "do about as much harm as each other" if worst[1:] else "does the most harm"
@@ -124,7 +123,8 @@ def _causes(found: "Explanation", sources: Attribution, layers: Attribution) -> 
         won_back = sources.parts[name].won_back
         by = next(each.name for each in found.measures if each.is_help(won_back))
         amount = _change(by, won_back).removeprefix("-")
-        sentences.append(f"Removing {name} would make the {TITLES[by]} worse, by {amount}.")
+        if by == metric or found.trained_here:
+            sentences.append(f"Removing {name} would make the {TITLES[by]} worse, by {amount}.")
     if sources.helpful and found.trained_here:
         sentences.append("A network that is trained on a chip learns its errors, and needs them.")
     return sentences
