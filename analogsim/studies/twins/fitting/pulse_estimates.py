@@ -5,7 +5,7 @@ the data were. The copies' mean error is taken off, and their scatter gives the 
 """
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.special import chdtri, stdtrit
@@ -13,7 +13,6 @@ from scipy.special import chdtri, stdtrit
 from analogsim.chips.address import connect
 from analogsim.chips.array import Array
 from analogsim.chips.profiles import load_profile
-from analogsim.studies.statistics import mean_interval
 from analogsim.studies.twins.findings import Finding, Findings
 from analogsim.studies.twins.fitting.pulse_likelihood import refitted
 from analogsim.studies.twins.fitting.pulse_model import Fit, paths
@@ -25,6 +24,7 @@ from firmware_bridge.messages import PULSE_COUNTS
 MIDDLE, HALF, STEP, ASYMMETRY = range(4)
 VARIANCES, TABLES = slice(4, 8), slice(8, None)
 """Places in a vector of numbers. The first two say which levels are weights of -1 to 1."""
+WALK = VARIANCES.stop - 1
 
 VARIANCE_KEYS = "pulse.step_spread", "pulse.asymmetry_spread", "pulse.bound_spread", "pulse.noise"
 MOST_NOISE, LEAST_STEP = 10.0, 1e-6
@@ -32,23 +32,7 @@ _LOWEST = np.array([-np.inf, 0.05, LEAST_STEP, -1, 0, 0, 0, 0])
 _HIGHEST = np.array([np.inf, np.inf, 1, 1, 1, 1, 1, MOST_NOISE**2])
 _MOST_ENTRY = 100.0
 _COPIES, _CELLS_A_COPY, _READINGS_A_BLOCK = 24, 48, 4
-_BATCHES = 20
 _LEAST_SIZE = 2e-4  # under this, rounding in the simulator is as large
-
-
-class Estimates(NamedTuple):
-    values: Values
-    lows: Values
-    highs: Values
-
-
-class StepNoise(NamedTuple):
-    """Variances, as levels, of the change from one reading to the next."""
-
-    measured: float
-    accumulating: float
-    reading: Values
-    """Of one reading: the estimate, and the ends of its interval."""
 
 
 def numbers(fit: Fit) -> Values:
@@ -75,7 +59,8 @@ def response_key(response: Response, values: Values) -> Any:
     return {"up": up, "down": down}
 
 
-def estimated(fit: Fit, ramps: Ramps, seed: int) -> Estimates:
+def estimated(fit: Fit, ramps: Ramps, seed: int) -> Values:
+    """Three rows of numbers: the estimates, and the low and high ends of their intervals."""
     found, cells = allowed(numbers(fit)), len(fit.own)
     roomy = _widened(found, fit.response, ramps.blocks)
     keys = {"pulse.step": float(roomy[STEP]), "pulse.asymmetry": float(roomy[ASYMMETRY])}
@@ -86,6 +71,10 @@ def estimated(fit: Fit, ramps: Ramps, seed: int) -> Estimates:
 
     means = refits.mean(0)
     errors = refits.std(0, ddof=1) * np.sqrt(len(copies[0].levels) / cells + 1 / _COPIES)
+    if not fit.response.is_soft:
+        errors[[HALF, STEP]] = np.hypot(
+            errors[[HALF, STEP]], found[[HALF, STEP]] * ramps.range_error
+        )
     values = 2 * found - means
     # Cells that differ are a sample, and a few of them say little about the rest.
     freedom = _COPIES - 1 if cells == 1 else min(_COPIES, cells) - 1
@@ -96,12 +85,14 @@ def estimated(fit: Fit, ramps: Ramps, seed: int) -> Estimates:
     factors = np.minimum(found[VARIANCES] / np.maximum(means[VARIANCES], 1e-30), 4)
     values[VARIANCES] = sizes = found[VARIANCES] * factors
     spreads = errors[VARIANCES] * np.maximum(factors, 1) ** 2 + 1e-30
+    if cells > _CELLS_A_COPY:  # zero cuts a small copy's scatter short, and not a large sample's
+        spreads *= np.where(means < 2.5 * refits.std(0), 2, 1)[VARIANCES]
     fewest = np.array([max(cells - 1, 1)] * 3 + [2 * ramps.blocks.present.sum()])
     counts = np.maximum(2 * (sizes / spreads) ** 2 * [0, 0, 0, 1], fewest)
     wholes = spreads * np.sqrt(counts / 2) * stdtrit(_COPIES - 1, 0.975) / 1.96
     lows[VARIANCES] = sizes + wholes * (counts / chdtri(counts, 0.025) - 1)
     highs[VARIANCES] = sizes + wholes * (counts / chdtri(counts, 0.975) - 1)
-    return Estimates(*map(allowed, (values, lows, highs)))
+    return np.array([allowed(row) for row in (values, lows, highs)])
 
 
 def _widened(values: Values, response: Response, blocks: Blocks) -> Values:
@@ -181,40 +172,9 @@ def _starts(fit: Fit, ramps: Ramps, cells: int) -> tuple[Values, list[bool]]:
     return starts, continues
 
 
-def step_noise(fit: Fit, ramps: Ramps, walks: Values) -> StepNoise:
-    """From every reading that is clear of a bound. `walks` is the step noise's three variances."""
-    changes, scales = [], []
-    usual = fit.steps_at(np.array([(fit.bounds[0] - fit.bounds[1]) / 2]))[:, 0]
-    for cell, pair in enumerate(ramps.cells):
-        one, blocks = replace(fit, own=fit.own[[cell]]), ramps.blocks.of(np.array([cell]))
-        places = np.arange(1, max(len(ramp.readings) for ramp in pair))
-        at = paths(one, blocks, places * blocks.gaps / blocks.samples)
-        for way, ramp in enumerate(pair):
-            levels = at.levels[0, way, : len(ramp.readings[1:])]
-            if levels.size:
-                bound = min(at.limits[0, way, 0], levels[-1] + 1e-9)
-                count = max(np.searchsorted(levels, bound - 0.1 * blocks.bounded[way]), 5)
-                changes.append(np.diff(ramp.readings[1 : count + 1] - levels[:count]))
-                scales.append((at.gains[0, way, 0] * usual[way]) ** 2 * ramp.pulses)
-    squares = np.concatenate([each**2 for each in changes])
-    added = walks * np.average(scales, weights=list(map(len, changes)))
-    if added[0] < squares.mean() / 2:
-        terms, shifts = (squares - added[0]) / 2, np.abs(added[[2, 1]] - added[0]) / 2
-    else:  # only a reading's noise makes one change undo the last
-        terms, shifts = np.concatenate([-each[1:] * each[:-1] for each in changes]), np.zeros(2)
-    batches = np.array_split(terms, min(_BATCHES, max(len(terms) // 4, 2)))
-    mean, low, high = mean_interval([batch.mean() for batch in batches])
-    # A variance's interval is lopsided, as a logarithm's is not.
-    reach = (high - low) / 2 / max(mean, 1e-30)
-    sides = mean * np.array([-np.expm1(-reach), np.expm1(reach)]) if reach < 0.7 else high - mean
-    below, above = np.hypot(sides, shifts)
-    reading = np.maximum([mean, mean - below, max(mean, 0) + above], 0)
-    return StepNoise(float(squares.mean()), float(added[0]), reading)
-
-
-def findings(fit: Fit, ramps: Ramps, estimates: Estimates) -> Findings:
+def findings(fit: Fit, ramps: Ramps, table: Values) -> Findings:
     """An asymmetry, a spread or a noise is stated only if its interval leaves out zero."""
-    found, response, table = Findings(), fit.response, np.array(estimates)
+    found, response = Findings(), fit.response
     found.keys["pulse.step"] = Finding(*table[:, STEP].tolist())
     if response.points > 1:
         found.keys["pulse.response"] = Finding(*(response_key(response, row) for row in table))

@@ -42,12 +42,17 @@ def refined(fit: Fit, blocks: Blocks, are_paired: bool) -> Fit:
     if blocks.lowest is None and not fit.response.is_soft:
         bounds = np.where(blocks.bounded, fit.bounds, 1)
         fit = replace(fit, shared=np.append(fit.shared[:-2], bounds))
+    # A variance too small to matter would have no slope to climb, so each starts where it shows.
+    samples, gaps = (np.median(each[blocks.present]) for each in (blocks.samples, blocks.gaps))
+    a_block = fit.step**2 * gaps * samples
+    walk = max(fit.walk, 0.02 * fit.reading / a_block)
+    fit = replace(fit, walk=walk, reading=max(fit.reading, 0.2 * fit.walk * a_block))
     last = np.inf
     for _ in range(_MOST_ROUNDS):
         problem = _Linearised(fit, blocks)
         fit, solved = problem.with_variances(free)
         fit = problem.stepped(fit, solved)
-        if abs(last - solved.deviance) < 0.05 + 1e-4 * problem.rows:
+        if abs(last - solved.deviance) < 0.1 + 2e-5 * problem.rows:
             break
         last = solved.deviance
     return fit

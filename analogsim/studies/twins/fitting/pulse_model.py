@@ -39,6 +39,11 @@ class Fit:
     def bounds(self) -> Values:
         return self.shared[-2:]
 
+    @property
+    def step(self) -> float:
+        """The mean of up and down at a level of 0."""
+        return float(self.steps_at(np.zeros(1)).mean())
+
     def steps_at(self, levels: Values) -> Values:
         """Up and down, at the same true levels."""
         return steps_at(self.response, self.steps, self.bounds, SIGNS * levels)
@@ -63,7 +68,9 @@ class Paths(NamedTuple):
 def paths(fit: Fit, blocks: Blocks, pulses: Values | None = None) -> Paths:
     """At the blocks' middles, or after these pulses."""
     own = fit.own
-    gains = (1 + own[:, GAIN, None]) * (1 + own[:, ASYMMETRY, None] * fit.leverage())
+    gains = 1 + own[:, [GAIN, GAIN]]
+    if own[:, ASYMMETRY].any():
+        gains *= 1 + own[:, ASYMMETRY, None] * fit.leverage()
     gains = np.maximum(gains, 0.01)[..., None]
     bounds = np.maximum(fit.bounds + own[:, BOUNDS], 0.02)[..., None]
     since = (blocks.pulses if pulses is None else pulses) - blocks.pulses[..., :1]

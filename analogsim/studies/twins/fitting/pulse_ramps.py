@@ -24,6 +24,8 @@ _BLOCKS_OF_FEW, _BLOCKS_OF_MANY, _FEW_CELLS = 64, 48, 4
 _FEWEST_BLOCKS = 16
 _LEVELLED_SHARE = 0.1  # of one direction's ramps, for its end to count as a bound
 _CLEAR_SIGMAS = 4
+_FLAT_TAILS = (4, 0.25), (10, 0.3)
+"""A tail's rise at its ramp's mean pace, in sigmas, and the share of that which counts as flat."""
 
 
 class Ramp(NamedTuple):
@@ -69,8 +71,11 @@ class Blocks:
         pace = np.maximum(self.from_end(0) - self.levels[..., 0], 1e-9) / (counts - 1)
         bends = np.abs(np.diff(self.levels, 2))[self.valid[..., 2:]]
         noise = 0.85 * np.median(bends)  # of a difference, were the noise white
-        tail = np.clip(np.ceil(_CLEAR_SIGMAS * noise / pace), 1, counts // 4 + 1).astype(int)
-        return np.asarray(self.present & (self.from_end(0) - self.from_end(tail) < pace * tail / 4))
+        flat = np.zeros_like(self.present)
+        for sigmas, share in _FLAT_TAILS:
+            tail = np.clip(np.ceil(sigmas * noise / pace), 1, counts // 4 + 1).astype(int)
+            flat |= self.from_end(0) - self.from_end(tail) < share * pace * tail
+        return flat & self.present
 
 
 @dataclass(frozen=True)
@@ -82,6 +87,8 @@ class Ramps:
     blocks: Blocks
     middle: float
     half: float
+    range_error: float
+    """The relative standard error of `half`, from the ends that are not fitted as bounds."""
     unit: str
     are_paired: bool
     notes: list[str]
@@ -106,7 +113,7 @@ def gather(traces: Sequence[Traces], seed: int, lowest: float | None) -> Ramps:
     cells = [pairs[index] for index in order[:MOST_CELLS]]
 
     blocks = _blocks(cells, lowest)
-    middle, half = 0.0, 1.0
+    middle, half, range_error = 0.0, 1.0, 0.0
     if lowest is None:
         half = float(np.abs(blocks.levels).max())  # so that no square overflows or vanishes
         levelled = replace(blocks, levels=blocks.levels / half).levelled()
@@ -123,6 +130,8 @@ def gather(traces: Sequence[Traces], seed: int, lowest: float | None) -> Ramps:
                 f"the up ramps of {source} end below the down ramps' ends; give ramps that cover "
                 "the same range"
             )
+        noise = np.median([scatter(r.readings / half) for r in cells[0] if r.readings.size])
+        range_error = float(noise * np.sqrt((~bounded).sum() / 2 / blocks.samples[0].mean()))
         levels = (blocks.levels - SIGNS * middle) / half * blocks.valid
         blocks = replace(blocks, levels=levels, bounded=bounded)
     scaled = [
@@ -132,7 +141,7 @@ def gather(traces: Sequence[Traces], seed: int, lowest: float | None) -> Ramps:
         )
         for up, down in cells
     ]
-    return Ramps(scaled, blocks, middle, half, traces[0].unit, are_paired, notes)
+    return Ramps(scaled, blocks, middle, half, range_error, traces[0].unit, are_paired, notes)
 
 
 def scatter(readings: Values) -> float:

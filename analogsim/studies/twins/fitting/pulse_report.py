@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from analogsim.studies.tables import Table
-from analogsim.studies.twins.fitting.pulse_estimates import StepNoise
+from analogsim.studies.twins.findings import Findings
+from analogsim.studies.twins.fitting.pulse_estimates import MOST_NOISE
 from analogsim.studies.twins.fitting.pulse_model import Fit
+from analogsim.studies.twins.fitting.pulse_noise import StepNoise
 from analogsim.studies.twins.fitting.pulse_ramps import SIGNS, WAYS, Blocks, Ramps, scatter
 from analogsim.studies.twins.measurements import Values
 
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
     from analogsim.studies.report import Section
 
 # As weights, whose range is 2. A misfit must be this large, as well as beyond chance.
-_CURVE_ERROR, _SPREAD_ERROR, _REVERSAL, _JUMP, _WANDER = 0.06, 0.06, 0.2, 0.4, 0.06
+_CURVE_ERROR, _SPREAD_ERROR, _REVERSAL, _JUMP, _WANDER = 0.06, 0.1, 0.2, 0.4, 0.06
 _BEYOND_CHANCE = 1.3  # times the worst of the simulated copies
 _POINTS, _BINS = 32, 12
 
@@ -60,27 +62,20 @@ class Comparison(NamedTuple):
     def curve_error(self) -> float:
         return float(_distances(self.means)[0])
 
-    def problems(self) -> list[str]:
-        rising, name = SIGNS[self.way] * self.means, WAYS[self.way]
+    def misfits(self) -> Findings:
+        """Those that are beyond chance: problems if large, and notes if smaller."""
+        found, name, rising = Findings(), WAYS[self.way], SIGNS[self.way] * self.means
         falls = (np.maximum.accumulate(rising, 1) - rising).max(1)
-        tests = (
-            (falls, _REVERSAL, "The response to {} pulses reverses, by {:.0%} of the range."),
-            (
-                _distances(self.means),
-                _CURVE_ERROR,
-                "The mean {} ramp is missed by {:.0%} of the range.",
-            ),
-            (
-                _distances(self.spreads),
-                _SPREAD_ERROR,
-                "The spread between {} ramps is missed by {:.0%} of the range.",
-            ),
-        )
-        return [
-            text.format(name, sizes[0] / 2)
-            for sizes, least, text in tests
-            if sizes[0] > max(least, _BEYOND_CHANCE * sizes[1:].max())
-        ]
+        tests = {
+            f"The response to {name} pulses reverses,": (falls, _REVERSAL),
+            f"The mean {name} ramp is missed": (_distances(self.means), _CURVE_ERROR),
+            f"The spread between {name} ramps is missed": (_distances(self.spreads), _SPREAD_ERROR),
+        }
+        for what, (sizes, large) in tests.items():
+            if sizes[0] > max(0.4 * large, _BEYOND_CHANCE * sizes[1:].max()):
+                sentences = found.problems if sizes[0] > large else found.notes
+                sentences.append(f"{what} by {sizes[0] / 2:.0%} of the range.")
+        return found
 
 
 def _distances(curves: Values) -> Values:
@@ -103,6 +98,11 @@ def step_problems(fit: Fit, ramps: Ramps, noise: StepNoise) -> list[str]:
                 f"The cells switch abruptly: a typical {name} ramp jumps by {jump / 2:.0%} of the "
                 "range between two readings."
             )
+    if fit.walk > (1.5 * MOST_NOISE) ** 2 and noise.walk[1] > 0:
+        problems.append(
+            f"The step noise is about {fit.walk**0.5:.2g} steps, and pulse.noise stops at "
+            f"{MOST_NOISE:g}."
+        )
     modelled = noise.accumulating + 2 * noise.reading[0]
     readings = np.median([len(ramp.readings) for pair in ramps.cells for ramp in pair])
     if modelled > 1.5**2 * noise.measured and noise.accumulating * readings > _WANDER**2:
@@ -139,7 +139,8 @@ def _curves(comparisons: Sequence[Comparison]) -> "Section":
         residuals.append(Panel(f"{name}: residuals", "Pulses", "Less the modelled mean", both))
     errors = " and ".join(f"{each.curve_error / 2:.1%} {WAYS[each.way]}" for each in comparisons)
     text = (
-        "The modelled curves come from simulating the profile as written through the same ramps. "
+        "The modelled curves come from simulating the profile's pulse keys through the same "
+        "ramps, with the scatter that blocks of readings showed. "
         "Bars reach two standard deviations of such repeats each way. The mean ramps' "
         f"root-mean-square errors, as shares of the range, are {errors}."
     )

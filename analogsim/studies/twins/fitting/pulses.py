@@ -1,6 +1,7 @@
 """A profile's `[pulse]` keys, from ramps of up and down pulses."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from analogsim.errors import AnalogsimError
 from analogsim.studies.tables import Table
 from analogsim.studies.twins.findings import Findings
 from analogsim.studies.twins.fitting import pulse_estimates as estimating
-from analogsim.studies.twins.fitting.pulse_estimates import HALF, MIDDLE, STEP, VARIANCES
+from analogsim.studies.twins.fitting.pulse_estimates import HALF, MIDDLE, STEP, WALK
 from analogsim.studies.twins.fitting.pulse_likelihood import (
     held_out_losses,
     holds_out_cells,
@@ -17,6 +18,7 @@ from analogsim.studies.twins.fitting.pulse_likelihood import (
     refitted,
 )
 from analogsim.studies.twins.fitting.pulse_model import Fit, as_table, first_guess
+from analogsim.studies.twins.fitting.pulse_noise import StepNoise, step_noise
 from analogsim.studies.twins.fitting.pulse_paths import Response
 from analogsim.studies.twins.fitting.pulse_ramps import Blocks, Ramps, gather
 from analogsim.studies.twins.fitting.pulse_report import Comparison, sections, step_problems
@@ -25,8 +27,8 @@ from analogsim.studies.twins.measurements import Traces, Values
 
 _TABLE_POINTS, _ALWAYS_TRIED = (2, 3, 5, 9, 17), 5
 _CELLS_TO_CHOOSE_ON = 96
-_CHECKED = 16, 128  # copies of so many cells are simulated, to judge the profile by
-_FURTHEST_SOFT_BOUND = 1.25
+_CELLS_CHECKED, _FEWEST_COPIES, _MOST_COPIES = 128, 16, 64
+_FURTHEST_SOFT_BOUND = 1.25  # past it, much of the weights' range would be a guess
 _CLEAR_LOSS = 3.0  # odds of 20 to 1
 _LOSS_A_PARAMETER = 0.25
 
@@ -49,59 +51,77 @@ def fit_pulses(traces: Sequence[Traces], *, seed: int = 0, lowest: float | None 
             f"{estimating.LEAST_STEP:g}; check the number of pulses between readings"
         )
     estimates = estimating.estimated(fit, ramps, seed)
-    found, scale = estimating.findings(fit, ramps, estimates), estimates.values
+    noise = step_noise(fit, ramps, estimates)
+    estimates[:, WALK], scale = noise.walk, estimates[0]
+    found = estimating.findings(fit, ramps, estimates)
 
-    copies = estimating.simulated(found.values(), scale, fit, ramps, _CHECKED, seed ^ 1)
-    rows = [ramps.blocks.of(slice(_CHECKED[1])), *copies]
-    comparisons = [Comparison.of(rows, way, scale[MIDDLE], scale[HALF]) for way in range(2)]
-    noise = estimating.step_noise(fit, ramps, np.array(estimates)[:, VARIANCES][:, -1])
+    comparisons = _compared(found, scale, fit, ramps, seed ^ 1)
     found.problems += step_problems(fit, ramps, noise)
-    found.problems += [problem for each in comparisons for problem in each.problems()]
-    if fit.walk > (1.5 * estimating.MOST_NOISE) ** 2 and "pulse.noise" in found.keys:
-        found.problems.append(
-            f"The step noise is {fit.walk**0.5:.3g} steps, and pulse.noise stops at "
-            f"{estimating.MOST_NOISE:g}."
-        )
+    for each in comparisons:
+        found.add(each.misfits())
     found.notes += ramps.notes
     found.unresolved += _loose_noise(found)
     if lowest is None:
         estimating.add_size(found, "noise.read", np.minimum(noise.reading / scale[HALF] ** 2, 1))
-        found.notes.append(_scale_note(fit, ramps, scale))
+        found.notes += [_scale_note(fit, ramps, scale), *_lingering(fit, ramps.blocks, noise)]
         found.unresolved += _unresolved(ramps)
     held_out = "ramps" if holds_out_cells(sample) else "stretches of the ramps"
     found.sections += sections(comparisons, scores, held_out)
     return found
 
 
+def _compared(
+    found: Findings, scale: Values, fit: Fit, ramps: Ramps, seed: int
+) -> list[Comparison]:
+    """With the profile as it is written."""
+    measured = ramps.blocks.of(slice(_CELLS_CHECKED))
+    # A smooth misfit may have passed for reading noise, but leaves neighbouring blocks alike.
+    bends = (np.diff(measured.levels, 2) ** 2 * measured.samples)[measured.valid[..., 2:]]
+    fit = replace(fit, reading=min(fit.reading, 1.3 * bends.mean() / 6))
+    size = max(_FEWEST_COPIES, _MOST_COPIES // len(ramps.cells)), _CELLS_CHECKED
+    rows = [measured, *estimating.simulated(found.values(), scale, fit, ramps, size, seed)]
+    return [Comparison.of(rows, way, scale[MIDDLE], scale[HALF]) for way in range(2)]
+
+
 def _chosen(blocks: Blocks, are_paired: bool) -> tuple[Fit, Table]:
-    fits: dict[str, Fit] = {}
-    tried: list[Candidate] = []
-
-    def attempt(guess: Fit) -> None:
-        fit = refined(guess, blocks, are_paired)
-        # Bounds far past the data would leave most of the weights' range unmeasured.
-        if not fit.response.is_soft or fit.bounds.max() < _FURTHEST_SOFT_BOUND:
-            fits[fit.response.name] = fit
-            size = 2 * fit.response.points + fit.response.is_soft
-            tried.append(Candidate(fit.response.name, size, held_out_losses(fit, blocks)))
-
-    def best() -> Candidate:
-        return min(tried, key=_charged)
-
-    for response in Response(), Response(is_soft=True):
-        attempt(first_guess(response, blocks))
+    named = Response(), Response(is_soft=True)
+    fits = [refined(first_guess(response, blocks), blocks, are_paired) for response in named]
+    barred = [fits.pop()] if fits[1].bounds.max() > _FURTHEST_SOFT_BOUND else []
+    tried = _scored(fits, fits, blocks)
     for points in _TABLE_POINTS:
-        if 3 * points > blocks.valid.sum((0, 2)).min():
+        best = int(np.argmin(list(map(_charged, tried))))
+        is_done = points > _ALWAYS_TRIED and best < len(fits) - 1
+        if is_done or 3 * points > blocks.valid.sum((0, 2)).min():
             break
-        attempt(as_table(fits[best().name], points))
-        if points >= _ALWAYS_TRIED and best() is not tried[-1]:
-            break
-    fair = [each for each in tried if each.parameters <= best().parameters]
+        fits.append(refined(as_table(fits[best], points), blocks, are_paired))
+        tried = _scored(fits, fits, blocks)
+    leader = min(tried, key=_charged)
+    fair = [each for each in tried if each.parameters <= leader.parameters]
     if not holds_out_cells(blocks):
         # A response fails in a few stretches only, which a test of the mean loss would forgive.
-        fair = [each for each in fair if each.losses.sum() < best().losses.sum() + _CLEAR_LOSS]
+        fair = [each for each in fair if each.losses.sum() < leader.losses.sum() + _CLEAR_LOSS]
     chosen = simplest(fair)
-    return fits[chosen.name], score_rows(tried, chosen)
+    tried += [
+        each._replace(name=f"{each.name} (ruled out: a bound is far off)")
+        for each in _scored(barred, fits, blocks)
+    ]
+    return next(fit for fit in fits if fit.response.name == chosen.name), score_rows(tried, chosen)
+
+
+def _scored(fits: list[Fit], rivals: list[Fit], blocks: Blocks) -> list[Candidate]:
+    """On stretches all are given the rivals' median noise, or a table could win by tracing it."""
+    if not holds_out_cells(blocks):
+        walk = np.median([fit.walk * fit.step**2 for fit in rivals])
+        reading = float(np.median([fit.reading for fit in rivals]))
+        fits = [replace(fit, walk=float(walk / fit.step**2), reading=reading) for fit in fits]
+    return [
+        Candidate(
+            fit.response.name,
+            2 * fit.response.points + fit.response.is_soft,
+            held_out_losses(fit, blocks),
+        )
+        for fit in fits
+    ]
 
 
 def _charged(candidate: Candidate) -> float:
@@ -118,6 +138,16 @@ def _scale_note(fit: Fit, ramps: Ramps, scale: Values) -> str:
     )
     why = f"each {top}" if top == bottom else f"{bottom}, and {top}"
     return f"Weights of -1 and 1 are pulse readings of {low:.4g}{unit} and {high:.4g}{unit}: {why}."
+
+
+def _lingering(fit: Fit, blocks: Blocks, noise: StepNoise) -> list[str]:
+    width = np.median(blocks.samples[blocks.present])
+    if fit.reading < 3 * noise.reading[2] + noise.accumulating * width**2 / 6 + 1e-6:
+        return []
+    return [
+        "The readings' noise lingers over several readings. noise.read is new at each, and is "
+        "sized to match the change from one to the next."
+    ]
 
 
 def _loose_noise(found: Findings) -> list[str]:

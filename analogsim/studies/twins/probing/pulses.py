@@ -16,30 +16,30 @@ _BURSTS, _MOST_BURSTS = 40, 96
 """Each way. The first many cross the range three times, as slow cells and soft bounds need."""
 _CROSSINGS = 3
 _SETTLED = 0.02  # of the way that the cells have come, over the last quarter of the bursts
-_TRIAL_BURSTS, _TRIAL_MOVE = 13, 0.2
-_LEAST_STEP = _TRIAL_MOVE / 2 ** (_TRIAL_BURSTS - 1)
+_TRIAL_MOVE = 0.1  # of the range
+_LEAST_STEP, _LEAST_SHARE = 5e-5, 0.25  # where the chip states no step; and of one that it states
 
 
 def work(spec: ChipSpec) -> Work:
-    pulses = 2 * _MOST_BURSTS * _burst(spec.pulse_step or _LEAST_STEP, 2)
-    if spec.pulse_step:
-        return Work(1, 2 * _MOST_BURSTS + 1, pulses)
-    return Work(2, 2 * _MOST_BURSTS + _TRIAL_BURSTS + 2, pulses + 2**_TRIAL_BURSTS)
+    trials = _trials(spec)
+    pulses = 2**trials + _MOST_BURSTS * _burst(_least_step(spec), 2)
+    return Work(3, 2 * (1 + trials + _MOST_BURSTS) + 1, 2 * pulses)
 
 
 def measure_pulses(probe: CellProbe, seed: int) -> Findings:
     if not probe.live.any():
         return _failed("every cell of the sample is stuck")
-    step = probe.spec.pulse_step or _trial_step(probe)
-    if step is None:
-        return _failed(f"{2**_TRIAL_BURSTS - 1:,} up pulses did not raise the cells")
-    burst = _burst(step, 1 - probe.lowest)
+    steps = [_trial_step(probe, way) for way in (1, -1)]
+    if max(steps) <= _least_step(probe.spec) / 4:
+        return _failed(f"{2 ** _trials(probe.spec) - 1:,} pulses hardly moved the cells")
+    rise, fall = (_burst(max(step, _least_step(probe.spec)), 1 - probe.lowest) for step in steps)
     probe.write(probe.lowest)
-    up = _ramps(probe, probe.measure()[probe.live], burst)
-    down = _ramps(probe, up[:, -1], -burst)
-    traces = Traces(probe.spec.name, "", tuple(up), tuple(down), burst)
+    up = _ramps(probe, probe.measure()[probe.live], rise)
+    down = _ramps(probe, up[:, -1], -fall)
+    name = probe.spec.name
+    traces = [Traces(name, "", tuple(up), (), rise), Traces(name, "", (), tuple(down), fall)]
     try:
-        return fit_pulses([traces], seed=seed, lowest=probe.lowest)
+        return fit_pulses(traces, seed=seed, lowest=probe.lowest)
     except AnalogsimError as error:  # the rest of the chip's measurements are still worth having
         return _failed(str(error).partition(";")[0])
 
@@ -52,16 +52,26 @@ def _burst(step: float, span: float) -> int:
     return min(math.ceil(_CROSSINGS * span / step / _BURSTS), PULSE_COUNTS.high)
 
 
-def _trial_step(probe: CellProbe) -> float | None:
-    """For a board that does not say: from the middle, in bursts that double until cells move."""
+def _least_step(spec: ChipSpec) -> float:
+    return _LEAST_SHARE * spec.pulse_step if spec.pulse_step else _LEAST_STEP
+
+
+def _trials(spec: ChipSpec) -> int:
+    doublings = math.ceil(math.log2(1 + 2 * _TRIAL_MOVE / _least_step(spec)))
+    return min(doublings, PULSE_COUNTS.high.bit_length())
+
+
+def _trial_step(probe: CellProbe, way: int) -> float:
+    """From the middle, in bursts that double. A stated step is no guide to lopsided cells."""
     probe.write((1 + probe.lowest) / 2)
-    start = probe.measure()
-    for doublings in range(_TRIAL_BURSTS):
-        probe.pulse(2**doublings)
-        moved = float(np.median((probe.measure() - start)[probe.live]))
-        if moved > _TRIAL_MOVE:
-            return max(moved / ((2 << doublings) - 1), _LEAST_STEP)
-    return None
+    start, given, moved = probe.measure(), 0, 0.0
+    for doublings in range(_trials(probe.spec)):
+        probe.pulse(way * 2**doublings)
+        given += 2**doublings
+        moved = way * float(np.median((probe.measure() - start)[probe.live]))
+        if moved > _TRIAL_MOVE * (1 - probe.lowest):
+            break
+    return moved / given
 
 
 def _ramps(probe: CellProbe, start: Values, burst: int) -> Values:
