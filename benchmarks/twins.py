@@ -1,16 +1,16 @@
-"""Rerun the experiments in docs/twins.md: `python benchmarks/twins.py [recovery] [boards] [speed]`.
+"""Rerun docs/twins.md: `python benchmarks/twins.py [recovery] [boards] [bench] [speed]`.
 
 Boards are the simulator behind a serial port, so the host knows only what a board says.
 """
 
 import argparse
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 import analogsim as asim
 from device_profiles import Profile
@@ -63,40 +63,46 @@ def stuck_cells(chip: asim.Chip, shape: tuple[int, int]) -> np.ndarray[Any, Any]
     return np.asarray((cells == 0) + 2 * (cells == 1))
 
 
-def recovery(seeds: range, *, direct: bool = False) -> None:
-    errors, covered = defaultdict[str, list[float]](list), defaultdict[str, list[bool]](list)
-    stuck = missed = spurious = poor = invented = 0
-    for seed in seeds:
-        truth = random_profile(seed)
-        with asim.connect(truth, seed) if direct else served(truth, seed) as chip:
-            twin = asim.characterize(chip, seed=seed)
-        found, summary, stated = twin.profile.stated(), twin.summary(), truth.stated()
-        for key, value in stated.items():
-            estimate = summary["estimates"].get(key, {})
-            if isinstance(estimate.get("low"), float):
-                covered[key].append(estimate["low"] <= value <= estimate["high"])
-            elif key in summary["upper_bounds"]:
-                covered[key].append(abs(value) <= summary["upper_bounds"][key])
-        for key in NOISES:
-            errors[key].append(
-                found[key] / stated[key] - 1 if isinstance(found.get(key), float) else 1
-            )
-        assert twin.chip_map is not None
-        mapped = twin.chip_map.tiles[0]["stuck"]
-        real = stuck_cells(asim.connect(truth, seed), mapped.shape)
-        stuck, missed = stuck + (real > 0).sum(), missed + ((real > 0) & (mapped != real)).sum()
-        spurious, poor = spurious + ((real == 0) & (mapped > 0)).sum(), poor + twin.is_poor
-        invented += len(found.keys() - stated.keys())
-        worst = ", ".join(f"{errors[key][-1]:+.1%}" for key in NOISES)
-        print(f"  profile {seed}: {worst}; {summary['reads']:,} reads", *twin.findings.problems)
-    for key, hits in covered.items():
-        worst = f", worst error {np.abs(errors[key]).max():.1%}" if key in errors else ""
-        print(f"{key}: intervals cover {sum(hits)} of {len(hits)}{worst}")
-    every = np.concatenate(list(covered.values()))
-    print(f"all intervals: {every.mean():.1%} of {every.size}; {invented} keys that are not there")
-    print(
-        f"{stuck} stuck cells: {missed} missed, {spurious} live ones taken for stuck; {poor} poor"
-    )
+class Recovery(NamedTuple):
+    errors: dict[str, float]
+    """Of each noise, as a share of the truth. One that was missed, or given a curve, has 1."""
+    covered: dict[str, bool]
+    """Whether each interval or bound holds the truth."""
+    invented: int
+    stuck: int
+    stuck_missed: int
+    live_taken_for_stuck: int
+    is_poor: bool
+
+
+def recovered(seed: int) -> Recovery:
+    truth = random_profile(seed)
+    with served(truth, seed) as chip:
+        twin = asim.characterize(chip, seed=seed)
+    found, summary, stated, covered = twin.profile.stated(), twin.summary(), truth.stated(), {}
+    for key, value in stated.items():
+        estimate = summary["estimates"].get(key, {})
+        if isinstance(estimate.get("low"), float):
+            covered[key] = estimate["low"] <= value <= estimate["high"]
+        elif key in summary["upper_bounds"]:
+            covered[key] = abs(value) <= summary["upper_bounds"][key]
+    errors = {k: found[k] / stated[k] - 1 if isinstance(found.get(k), float) else 1 for k in NOISES}
+    assert twin.chip_map is not None
+    mapped = twin.chip_map.tiles[0]["stuck"]
+    real = stuck_cells(asim.connect(truth, seed), mapped.shape)
+    wrong = mapped != real
+    counts = (int(each.sum()) for each in (real > 0, wrong & (real > 0), wrong & (real == 0)))
+    return Recovery(errors, covered, len(found.keys() - stated.keys()), *counts, twin.is_poor)
+
+
+def recovery(seeds: range) -> None:
+    table = pd.DataFrame(map(recovered, seeds))
+    errors, covered = pd.DataFrame(list(table.errors)), pd.DataFrame(list(table.covered))
+    print("Errors of the noises:", errors.abs().describe().round(3), sep="\n")
+    print(f"Profiles with all four within 10%: {(errors.abs() < 0.1).all(axis=1).sum()}")
+    print("Intervals:", pd.DataFrame({"cover": covered.sum(), "of": covered.count()}), sep="\n")
+    print(f"All: {covered.sum().sum()} of {covered.count().sum()}")
+    print(table.iloc[:, 2:].sum().to_string())
 
 
 def bad_board(seed: int) -> Profile:
@@ -153,6 +159,13 @@ def boards(seeds: range) -> None:
     print(f"traffic in the loop is {ratios.min():.0f} to {ratios.max():.0f} times the twin's")
 
 
+def bench(_: range) -> None:
+    design = asim.load_profile("generic", {"noise.mismatch": 0.1, "faults.stuck_off": 0.1})
+    with asim.serve(design, device="bench") as instruments:
+        twin = asim.characterize(instruments.address, layers=[7, 4], announce=print)
+    print(*map("  ".join, twin.rows()), *twin.verdict(), sep="\n")
+
+
 def speed(_: range) -> None:
     asim.characterize("generic", layers=[4, 4])  # loads the kernels
     for layers in LAYERS, None, [784, 256, 10], [2048, 1024, 10]:
@@ -170,7 +183,7 @@ def speed(_: range) -> None:
 
 
 if __name__ == "__main__":
-    experiments = {"recovery": recovery, "boards": boards, "speed": speed}
+    experiments = {"recovery": recovery, "boards": boards, "bench": bench, "speed": speed}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="of experiments; by default, all")
     parser.add_argument("--seeds", type=int, help="by default, 20 profiles and 10 boards")

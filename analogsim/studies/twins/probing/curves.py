@@ -33,10 +33,10 @@ MOST_SWEEPS = 12
 _BOW, _COMPRESSION, _EXPANSION = INPUT_CURVES
 _READINGS, _FEWEST_VECTORS, _MOST_VECTORS = 16384, 64, 256
 _STEPS = 12
-_USED_ROOM, _LEAST_REACH = 0.85, 0.5
+_USED_ROOM, _LEAST_REACH, _MOST_CLIPPED = 0.85, 0.5, 0.1
 _LEAST_GAIN_FROM_BITS = 0.02
 _MOST_HIDDEN_BITS = 8
-_READINGS_A_CODE = 8
+_READINGS_A_CODE, _FEW_CODES = 8, 8
 
 
 class _Parameter(NamedTuple):
@@ -154,7 +154,7 @@ class CurveFit:
         fit = self._select()
         self._find_hidden_bits(fit.values)
         fit = self._select() if self._bits else fit
-        self.gain = 1 + fit.values.get(GAIN, 0)
+        self.gain = 1 if OUTPUT_CURVE in fit.values else 1 + fit.values.get(GAIN, 0)
         """What the map's gains must be multiplied by, once they allow for the curves."""
         self.response = self._response(fit.values)
         for key, bits in self._bits.items():
@@ -176,6 +176,9 @@ class CurveFit:
         top = _USED_ROOM * room - margin
         bottom = -top if self._chip.sums_are_signed else 0.05 * room + margin
         usable = (expected > bottom) & (expected < top)
+        # A curve that is not yet known may take a whole vector's sums far past what was expected.
+        if not self._chip.neuron and room > _FEW_CODES * self._chip.step:
+            usable &= np.mean(np.abs(sums) > room - self._chip.step / 2, 1)[:, None] < _MOST_CLIPPED
         slopes = straight.slopes(self._chip.output(expected, tile.heights), tile.heights)
         return trial._replace(worth=slopes * usable)
 
@@ -206,7 +209,9 @@ class CurveFit:
             most = abs(fit.values[key]) + fit.margin(key)
             self.findings.bounds[key] = _PARAMETERS[key].stated(most)
         kept = {key: value for key, value in fit.values.items() if key not in unseen}
-        return self._fit(kept) if unseen else fit
+        if OUTPUT_CURVE in kept:  # a fixed gain would only confirm the bow that the map assumed
+            kept[GAIN] = fit.values[GAIN]
+        return self._fit(kept) if len(kept) < len(fit.values) else fit
 
     def _choose_input_curve(self, bowed: _Fit) -> _Fit:
         """A converter's bow has almost the shape of the cells' own curves, which are likelier."""
@@ -261,8 +266,18 @@ class CurveFit:
         for _ in range(_STEPS if keys else 0):
             slopes = np.array([misses - misses_at(values + step) for step in np.diag(nudges)])
             steps, errors = regress(slopes / nudges[:, None, None], misses)
-            moved, values = values, (values + steps).clip(low, high - nudges)
-            misses = misses_at(values)
+            ends = (values + steps).clip(low, high - nudges)
+            if (free := ends == values + steps).any() and not free.all():
+                # The others must not count on a step that a limit forbids.
+                rest = misses - np.tensordot((ends - values) / nudges * ~free, slopes, 1)
+                steps[free] = regress(slopes[free] / nudges[free, None, None], rest)[0]
+            moved, before = values, np.square(misses).sum()
+            for share in 1, 0.5, 0.1:
+                values = (moved + share * steps).clip(low, high - nudges)
+                if np.square(misses := misses_at(values)).sum() <= before:
+                    break
+            else:
+                values, misses = moved, misses_at(moved)
             if (np.abs(values - moved) < np.maximum(errors, nudges / 20)).all():
                 break
         found, doubts = (dict(zip(keys, each.tolist(), strict=True)) for each in (values, errors))

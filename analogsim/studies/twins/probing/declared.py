@@ -35,8 +35,8 @@ class Declared:
             )
         if adc is not None and adc.high < _FEWEST_OUTPUT_CODES:
             raise AnalogsimError(
-                f"{name}'s outputs have {adc.bits} bits, too few to read a sum from; measure its "
-                "cells directly, and use fit"
+                f"{name}'s outputs have too few levels to read a sum from; with under 3 bits, "
+                "measure the cells directly, and use fit"
             )
 
     @property
@@ -76,7 +76,7 @@ class Declared:
 
     def adc_with(self, step: float) -> CodeFormat:
         form = self.spec.outputs or CodeFormat(_IDEAL_BITS)
-        bits = round(self.limit / step).bit_length() + (not is_unsigned(form))
+        bits = round(math.log2(self.limit / step + 1)) + (not is_unsigned(form))
         return CodeFormat(bits, form.coding, form.rounding)
 
     @property

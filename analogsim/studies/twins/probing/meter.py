@@ -1,5 +1,6 @@
 """The one way that probes reach a chip: raw writes and products, counted."""
 
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
@@ -48,7 +49,12 @@ class Meter:
     def write(self, region: Region, weights: Values) -> None:
         # A new array, since a board rewrites an old one's cells only where their codes change.
         self.close()
-        self._array = self.chip.program(weights, weight_range=1, input_range=1, tiles=[region.tile])
+        with warnings.catch_warnings():
+            # A bench would name its stuck cells at every write, and the map will have them.
+            warnings.filterwarnings("ignore", module="firmware_bridge")
+            self._array = self.chip.program(
+                weights, weight_range=1, input_range=1, tiles=[region.tile]
+            )
         self._spend(Effort(writes=region.cells))
 
     def read(self, vectors: Values) -> Values:

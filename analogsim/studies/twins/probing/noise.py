@@ -101,15 +101,16 @@ class NoiseProbe:
             part = slice(_BY_SIZE + first, _BY_SIZE + first + count)
             if whole.is_seen and _varies(*(each[part] for each in found)):
                 findings.keys[key] = self._curve(key, by_size[first : first + count])
-        if either.is_seen and not (output.is_seen or read.is_seen):
+        # Such noise shows only as codes that sometimes flip, and one input flips too few of them.
+        is_hidden = either.sigma < self._step / 3
+        if either.is_seen and (is_hidden or not (output.is_seen or read.is_seen)):
+            findings.keys.pop("noise.read", None)
+            findings.bounds = {k: most for k, most in findings.bounds.items() if k == "noise.write"}
             either.record(findings, "noise.output")
-            del findings.bounds["noise.output"]
-            findings.unresolved.append("Read and output noise: noise.output stands for both.")
-        if either.is_seen and either.sigma < self._step / 3:
-            findings.unresolved.append(
-                "Noise and the ADC's rounding: the noise is under a third of a step, and shows "
-                "only as codes that sometimes flip, so its parts are less sure than they look."
-            )
+            why = ", which are under a third of the ADC's step" * is_hidden
+            findings.unresolved.append(f"Read and output noise{why}: noise.output stands for both.")
+            if is_hidden:  # more readings would not help
+                output, read = either, Spread(0, 0, 0, is_seen=False)
         # Noise well under half a step, or far under the rest, is not worth chasing.
         share = 0.06 if self._step else 0.25
         least = max(self._step / 3, share * math.sqrt(within + max(between, 0)))

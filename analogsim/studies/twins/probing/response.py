@@ -95,7 +95,12 @@ def _bend_of(key: str, value: float) -> Values:
 
 
 def _bent(values: Values, bend: Values | None, scale: float = 1) -> Values:
-    return values if bend is None else values + scale * np.interp(values / scale, _GRID, bend)
+    if bend is None:
+        return values
+    # On an even grid, this is several times as quick as np.interp's search.
+    places = ((values / scale + 1) * (_GRID.size // 2)).clip(0, _GRID.size - 1.000001)
+    below = places.astype(np.intp)
+    return np.asarray(values + scale * (bend[below] + (places - below) * np.diff(bend)[below]))
 
 
 def _straightened(values: Values, bend: Values | None, scale: float = 1) -> Values:

@@ -22,8 +22,8 @@ from device_profiles import Profile
 _READINGS, _FEWEST_VECTORS, _MOST_VECTORS = 8192, 16, 128
 _TWIN_RUNS = 8
 _MEAN_SIZE = 0.8  # of a normal error, in standard deviations
-_MOST_EXCESS, _LEAST_SHARE = 0.25, 0.6
-"""Of the variance that the twin expects."""
+_RATIOS, _SHARED_RATIOS = (0.6, 1.25), (0.4, 2.5)
+"""Between which the residuals' variance may lie, as a multiple of what the twin expects."""
 _HARMLESS = 0.005
 """Of the products' RMS."""
 _MOST_PATTERN, _MOST_SHARED = 0.1, 0.1
@@ -108,33 +108,36 @@ def check(
 
 def _judge(result: Check, chip: Declared, centred: list[Values], regions: int) -> None:
     nominal, measured, predicted, variances, findings = result
-    residuals, signal = measured - predicted, float(nominal.std())
+    residuals, signal, (own, *patterns) = measured - predicted, float(nominal.std()), centred
+    harmless = ((SMALLEST if chip.is_digital else _HARMLESS) * signal) ** 2
+    shared = np.square(residuals).mean() - np.square(own).mean()
+    shared_share = shared / (np.square(residuals).mean() or 1)
+    is_shared = shared > harmless and shared_share > _MOST_SHARED + 2 * regions / len(own.T)
+    # What outputs share is drawn few times, so that its size varies much from check to check.
+    least, most = _SHARED_RATIOS if is_shared else _RATIOS
     powers = [np.square(residuals), variances, np.square(measured - nominal)]
     units = np.transpose([np.ones(len(nominal.T)), *(each.mean(0) for each in powers)])
 
     def statistics(totals: Values) -> Values:
         found, expected, error = np.moveaxis(totals[..., 1:] / totals[..., :1], -1, 0)
-        ends = found - (1 + _MOST_EXCESS) * expected, _LEAST_SHARE * expected - found
+        ends = found - most * expected, least * expected - found
         return np.stack([*ends, found, expected, error], -1)
 
     found = Jackknife.of(statistics, units)
     missed, expected, error = map(found.spread, (2, 3, 4))
-    harmless = ((SMALLEST if chip.is_digital else _HARMLESS) * signal) ** 2
     sizes = f"by {missed.sigma / signal:.1%} of their RMS, where its noise accounts for"
     sizes = f"The twin misses held-out products {sizes} {expected.sigma / signal:.1%}."
     if any(found.values[end] - found.margin(end, CHANCE) > harmless for end in (0, 1)):
         findings.problems.append(sizes)
     else:
         findings.notes.append(sizes)
-    own, *patterns = centred
     shares = [_explained(own, pattern) for pattern in patterns]
     share, name = max(zip(shares, _PATTERNS, strict=True))
     if share > _MOST_PATTERN and share * missed.sigma**2 > harmless:
         findings.problems.append(f"{share:.0%} of the residuals' variance follows {name}.")
-    shared = 1 - np.square(own).mean() / (missed.sigma**2 or 1)
-    if shared > _MOST_SHARED + 2 * regions / len(own.T) and shared * missed.sigma**2 > harmless:
+    if is_shared:
         findings.unresolved.append(
-            f"A tile's outputs share {shared:.0%} of their noise, as they do with a reference "
+            f"A tile's outputs share {shared_share:.0%} of their noise, as with a reference "
             "column. The twin has as much noise, but each output has its own."
         )
     floor = signal * 2.0**-24
