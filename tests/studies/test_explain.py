@@ -137,6 +137,14 @@ def test_a_planted_source_is_the_one_found(trained, digits, keys, cause):
     assert alone + found.sources.interaction["accuracy"].mean == pytest.approx(lost)
 
 
+def test_a_few_unlucky_rows_do_not_decide_the_ranking():
+    measures = Measure("accuracy", higher_is_better=True, least=0.01), Measure("error")
+    scores = {"a": [0.989, 0.01], "b": [1.0, 0.05], "ab": [1.0, 0.051]}
+    ideal = np.array([[1.0, 0.0]] * 2)
+    found = attribute("ab", measures, ideal, lambda on: np.array([scores["".join(sorted(on))]] * 2))
+    assert (found.ranked_by, list(found.parts)) == ("error", ["b", "a"])
+
+
 def test_causes_that_mask_each_other_are_both_named(trained, digits):
     keys = {"faults.stuck_on": 0.7, "neurons.offset_mismatch": 50.0, "weights.bits": 6}
     found = explain(trained, digits, profile(keys), trials=2)

@@ -79,7 +79,12 @@ def attribute(
         name: Part(harm(measures, alone[name]), harm(measures, whole - scored(everything - {name})))
         for name in names
     }
-    is_clear = any(measures[0].is_harm(view) for part in parts.values() for view in part)
+    first = measures[0]
+    # A few rows that lie near a boundary can make one view look harmful by luck.
+    is_clear = any(
+        part.both(first.name) >= 2 * first.least and any(map(first.is_harm, part))
+        for part in parts.values()
+    )
     by = measures[0 if is_clear else -1].name
     lost = harm(measures, whole - ideal)
     helpful = [name for name in names if _helps(parts[name], measures[:-1] or measures, lost)]
