@@ -105,7 +105,8 @@ def attribute(
 def _helps(part: Part, measures: Sequence[Measure], lost: Estimates) -> bool:
     """Once another part has ruined the score, removing this one moves it by luck."""
     return part.both(measures[0].name) <= measures[0].least and any(
-        each.is_help(part.won_back) and part.both(each.name) < -_LUCK * abs(lost[each.name].mean)
+        each.is_help(part.won_back)
+        and -part.both(each.name) > max(2 * each.least, _LUCK * abs(lost[each.name].mean))
         for each in measures
     )
 
