@@ -183,6 +183,21 @@ def test_cmo_cells_follow_their_published_equations_alone_and_against_a_referenc
             assert_moments(offset, against.mean(), against.std(), CELLS)
 
 
+def test_ember_cells_have_the_measured_mean_and_spread():
+    """Of 1,080 cells in Anjiang-Wei/PBA, in levels, with targets spread evenly from 2 to 61."""
+    ages_s = 0, 0.1, 1, 10, 100, 1e3, 1e4, 1e5
+    means = 0.48, 0.43, 0.22, 0.07, -0.32, -0.46, -0.83, -1.15
+    spreads = 1.19, 1.39, 1.71, 2.06, 2.45, 2.51, 2.87, 3.13
+    targets = np.tile(np.arange(2, 62), (500, 1))
+    chip = asim.connect(profile(LONE_CELLS, "reram-ember"))
+    array = chip.program(targets / 61, **RAW)
+    for seconds, mean, spread in zip(np.diff(ages_s, prepend=0), means, spreads, strict=True):
+        chip.wait(seconds)
+        errors = 61 * array.read() - targets
+        assert errors.mean() == pytest.approx(mean, abs=0.2)
+        assert errors.std() == pytest.approx(spread, rel=0.1)
+
+
 @pytest.mark.parametrize("weight", [0.05, 0.3, -1.0])
 def test_sonos_has_its_published_read_noise(weight):
     quiet = dict.fromkeys(["adc.bits", "noise.output", "noise.write"])
@@ -224,6 +239,7 @@ def test_a_pcm_products_error_matches_aihwkits(age_s, compensate, reference, tol
         ("pcm", 3.2e7),
         ("hermes", 3.2e7),
         ("reram-cmo", 3.2e7),
+        ("reram-ember", 1e5),
         ("reram-wan", 2 * DAY),
         ("sonos", 5 * DAY),
     ],
@@ -238,7 +254,9 @@ def test_an_age_beyond_the_fit_is_refused_and_changes_nothing(name, limit_s):
     np.testing.assert_array_equal(array.read(), oldest)
 
 
-@pytest.mark.parametrize("name", ["pcm", "hermes", "reram-wan", "reram-cmo", "sonos"])
+@pytest.mark.parametrize(
+    "name", ["pcm", "hermes", "reram-wan", "reram-cmo", "reram-ember", "sonos"]
+)
 def test_no_cell_is_aimed_beyond_the_conductances_of_the_fit(name):
     beyond, full = (asim.connect(name).program(np.full((4, 4), w), **RAW) for w in (3.0, 1.0))
     np.testing.assert_array_equal(beyond.read(), full.read())

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from analogsim.studies.twins.fitting.rows import Indices, Mask, Rows, means, starts
+from analogsim.studies.twins.fitting.rows import Indices, Mask, Rows, age_slots, means, starts
 from analogsim.studies.twins.fitting.selection import deal
 from analogsim.studies.twins.measurements import Values
 
 _NOMINAL = 24  # up to so many targets or ages keep a bin each
-_EDGES = np.linspace(0, 1, 17)[1:-1]
+_EDGES = np.linspace(0, 1, 19)[1:-1]
 _FEWEST_UNITS = 3
 
 
@@ -39,31 +39,34 @@ class Visits(NamedTuple):
 
 
 def target_bins(targets: Values) -> tuple[Indices, Values]:
-    """Each one's bin, and the bins' centres. Bins are narrow both in value and in rank."""
-    distinct = np.unique(targets)
-    edges = distinct[1:]
-    if distinct.size > _NOMINAL:
-        even = distinct[0] + np.ptp(distinct) * _EDGES[1::2]
-        edges = np.unique([*np.quantile(targets, _EDGES), *even, 0])
-    return _binned(targets, edges)
+    """Each one's bin, and the bins' centres."""
+    bins, samples = _binned(targets, targets, 0)
+    return bins, samples + means(bins, targets - samples[bins])
 
 
 def age_bins(ages_s: Values) -> tuple[Indices, Values]:
-    """As for targets, but even in the logarithm. Age 0 has a bin of its own."""
-    aged = np.unique(ages_s[ages_s > 0])
-    if aged.size <= _NOMINAL:
-        return _binned(ages_s, aged)
-    logs = np.log(np.maximum(ages_s, aged[0] / 2))
-    least, most = np.log(aged[[0, -1]])
-    bins, centres = _binned(logs, np.r_[least - 0.1, least + (most - least) * _EDGES])
-    return bins, np.where(centres < least - 0.1, 0, np.exp(centres))
+    """As for targets, but by the logarithm. Age 0 has a bin of its own, and repeats share one."""
+    slots = age_slots(ages_s)
+    first = slots[ages_s > 0].min(initial=slots.max())
+    bins, samples = _binned(np.maximum(slots, first - 1), ages_s, first)
+    ratios = np.divide(ages_s, samples[bins], out=np.ones_like(ages_s), where=ages_s > 0)
+    return bins, samples * np.exp(means(bins, np.log(ratios)))
 
 
-def _binned(values: Values, edges: Values) -> tuple[Indices, Values]:
-    bins = _renumbered(np.searchsorted(edges, values, "right"))
+def _binned(keys: Values, values: Values, edge: float) -> tuple[Indices, Values]:
+    """Bins that are narrow both in value and in rank, and one of the values in each.
+
+    A centre that is worked out from that one is exact if they are all the same.
+    """
+    edges = np.unique(keys)
+    if edges.size > _NOMINAL:
+        ordered = np.sort(keys)
+        places = np.linspace(0, 1, keys.size) + (ordered - ordered[0]) / np.ptp(ordered)
+        edges = np.unique([*ordered[np.searchsorted(places, 2 * _EDGES)], edge])
+    bins = _renumbered(np.searchsorted(edges, keys, "right"))
     samples = np.empty(bins.max() + 1)
-    samples[bins] = values  # working from one of its values keeps a nominal centre exact
-    return bins, samples + means(bins, values - samples[bins])
+    samples[bins] = values
+    return bins, samples
 
 
 def _renumbered(labels: Indices) -> Indices:
@@ -100,6 +103,7 @@ class Binning:
 
         Otherwise a slope across a bin would count as noise.
         """
+        self.changes = changes
         errors = self.rows.values - self.rows.targets + changes
         self._errors = means(self._row_visits, errors)
         self._scatter = np.bincount(

@@ -4,6 +4,7 @@ The loss is the Gaussian one of each visit alone. It gives the right mean and va
 errors' distribution, and however a cell's visits are correlated.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -16,13 +17,14 @@ from analogsim.studies.twins.measurements import Values
 LEAST_VARIANCE = 1e-8
 """Added to the readings' and the model's alike, so that noiseless cells have a finite loss."""
 _MOST_STEPS = 60
-_SETTLED = 0.002  # of the summed loss, in which one standard error costs 0.5
+# What is left to gain of the summed loss, in which one standard error costs 0.5.
+_SETTLED, _ROUGHLY_SETTLED = 0.001, 0.03
 _LOGARITHM_LIMITS = {"start_s": (1e-9, 1e6), "leak_s": (1e-9, 1e12)}
 
 
 class Replicates(NamedTuple):
     around: Values
-    """The fitted numbers, but with no standard deviation so small that it has no slope."""
+    """The fitted numbers, with any standard deviation that is near zero raised a little."""
     steps: Values
     """How they move as each group is left out."""
 
@@ -37,21 +39,30 @@ class Likelihood:
         self.limits = np.array([np.where(self._positive, TINY, -1), np.ones(model.count)])
         for name, limits in _LOGARITHM_LIMITS.items():
             self.limits[:, names == name] = np.log(limits)[:, None]
-        self._start = np.clip([self._guess(name) for name in names], *self.limits)
+        guesses = {name: self._guess(name) for name in model.parts}
+        self._start = np.clip([guesses[name] for name in names], *self.limits)
 
     def fitted(self) -> Values:
-        return np.asarray(self._solve(self.bins.sums.sum(0, keepdims=True))[0])
+        sums = self.bins.sums.sum(0, keepdims=True)
+        return np.asarray(self._solve(sums, self._start[None].copy(), _SETTLED)[0])
 
-    def held_out_losses(self) -> Values:
-        """Each group's, under a fit to the other folds. Their mean is the loss of one visit."""
+    def held_out(self, hints: Mapping[str, Values]) -> tuple[Values, Values]:
+        """Each group's loss under a fit to the other folds, and each fold's numbers.
+
+        The losses' mean is that of one visit. `hints` give some terms a start, fold by fold.
+        """
         sums = self.bins.sums
         left_out = held_out(len(sums))
-        mean, variance = self.moments(self._solve(np.tensordot(~left_out, sums, 1)))
-        folds = left_out.argmax(0)
-        return self._loss(sums, mean[folds], variance[folds]) / float(sums[:, 0].sum(1).mean())
+        start = np.tile(self._start, (len(left_out), 1))
+        for name, hint in hints.items():
+            start[:, self.model.parts[name]] = hint
+        training = np.tensordot(~left_out, sums, 1)
+        numbers = self._solve(training, self._lifted(start), _ROUGHLY_SETTLED)
+        (mean, variance), folds = self.moments(numbers), left_out.argmax(0)
+        return self._loss(sums, mean[folds], variance[folds]) / sums[:, 0].sum(1).mean(), numbers
 
     def replicates(self, numbers: Values) -> Replicates:
-        around = np.where(self._sigmas, np.maximum(numbers, 0.05 * self._start), numbers)
+        around = self._lifted(numbers)
         others = self.bins.sums.sum(0) - self.bins.sums
         # A few groups at a time, to bound the memory.
         parts = [self._slopes(around[None], sums) for sums in np.array_split(others, 8)]
@@ -61,6 +72,10 @@ class Likelihood:
     def moments(self, numbers: Values) -> tuple[Values, Values]:
         """Of a visit in each bin, for each row of `numbers`."""
         return self._moments(self._values(numbers), (len(numbers),))
+
+    def _lifted(self, numbers: Values) -> Values:
+        """With no standard deviation so small that it has no slope."""
+        return np.where(self._sigmas, np.maximum(numbers, 0.05 * self._start), numbers)
 
     def _guess(self, name: str) -> float:
         count, total, squares = self.bins.sums.sum(0)
@@ -114,9 +129,9 @@ class Likelihood:
             curvature += (jacobian * count[..., None]).swapaxes(1, 2) @ jacobian
         return pull, curvature
 
-    def _solve(self, sums: Values) -> Values:
+    def _solve(self, sums: Values, numbers: Values, settled: float) -> Values:
         """Fisher scoring with Levenberg and Marquardt's damping. A row of numbers for each sum."""
-        numbers, damping = np.tile(self._start, (len(sums), 1)), np.full(len(sums), 1e-3)
+        damping = np.full(len(sums), 1e-3)
         losses = self._loss(sums, *self.moments(numbers))
         active, diagonal = np.arange(len(sums) if self.model.count else 0), np.eye(self.model.count)
         for _ in range(_MOST_STEPS):
@@ -135,7 +150,7 @@ class Likelihood:
             better = new < losses[active]
             numbers[active[better]], losses[active[better]] = tried[better], new[better]
             damping[active] = np.where(better, damping[active] / 5, damping[active] * 10 + 0.01)
-            active = active[(pull * step).sum(1) > _SETTLED]
+            active = active[(pull * step).sum(1) > settled]
         return numbers
 
 

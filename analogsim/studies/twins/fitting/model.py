@@ -51,7 +51,8 @@ class Domain:
 class Model:
     def __init__(self, terms: Terms, domain: Domain) -> None:
         self.domain = domain
-        self.points = {name: _spaced(domain.sizes, size.points) for name, size in terms.items()}
+        # Points crowd toward zero, where real cells' curves bend most.
+        self.points = {name: _spaced(domain.sizes, n.points, 1.3) for name, n in terms.items()}
         self.rows = {
             name: _spaced(domain.ages_s, size.rows)
             for name, size in terms.items()
@@ -114,8 +115,10 @@ class Model:
         return relaxation_rows(ages_s, self.rows[name])
 
 
-def _spaced(places: Values, count: int) -> Values:
-    return np.asarray(places[np.linspace(0, places.size - 1, count).round().astype(int)])
+def _spaced(places: Values, count: int, crowding: float = 1) -> Values:
+    """So many of the places, with the first and the last."""
+    skipped = (places.size - count) * np.linspace(0, 1, count) ** crowding
+    return np.asarray(places[np.arange(count) + skipped.round().astype(int)])
 
 
 def _hats(places: Values, count: int) -> Values:

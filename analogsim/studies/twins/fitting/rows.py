@@ -14,8 +14,7 @@ from device_profiles.synapses import MAX_AGE_S
 Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
-REPEAT_RATIO = 1.1
-"""A cell's readings are repeats if their ages lie between the same two powers of this."""
+_REPEAT_RATIO = 1.1  # a cell's readings are repeats if their ages lie between two powers of it
 SHORTEST_S = 1e-9
 _LARGEST_VALUE = 1e3
 _PLAUSIBLE_RATIO = 20
@@ -37,8 +36,12 @@ class Rows(NamedTuple):
         return rows._replace(cells=np.cumsum(starts(rows.cells)) - 1)
 
     def visit_starts(self) -> Mask:
-        with np.errstate(divide="ignore"):
-            return starts(self.cells, np.floor(np.log(self.ages_s) / np.log(REPEAT_RATIO)))
+        return starts(self.cells, age_slots(self.ages_s))
+
+
+def age_slots(ages_s: Values) -> Values:
+    """Whole numbers that rise with the logarithm of the age. Age 0 has the lowest to itself."""
+    return np.asarray(np.floor(np.log(np.maximum(ages_s, SHORTEST_S / 2)) / np.log(_REPEAT_RATIO)))
 
 
 def starts(*columns: NDArray[np.generic]) -> Mask:

@@ -9,6 +9,7 @@ from analogsim.studies.twins.fitting.bins import Bins
 from analogsim.studies.twins.fitting.likelihood import Likelihood
 from analogsim.studies.twins.fitting.model import Domain, Model, Size, Terms
 from analogsim.studies.twins.fitting.selection import Candidate, simplest
+from analogsim.studies.twins.measurements import Values
 
 _POINTS, _ROWS = (1, 2, 3, 5, 9, 17), (2, 3, 5, 9, 17)
 _PATIENCE = 2  # larger curves that may fail to help before the rest go untried
@@ -50,15 +51,22 @@ class Search:
         self._rows = sorted({min(count, domain.ages_s.size) for count in _ROWS})
         self._is_written = bool(bins.places.written.any())
         self.can_age = domain.ages_s.size > domain.is_anchored
+        # Each term's latest numbers in each family of models, from which a fit takes fewer steps.
+        self._hints: dict[frozenset[str], dict[tuple[str, Size], Values]] = {}
         self.use(bins)
 
     def use(self, bins: Bins) -> None:
-        self.bins, self._known = bins, dict[frozenset[tuple[str, Size]], Candidate]()
+        self.bins = bins
+        self._known: dict[frozenset[tuple[str, Size]], Candidate] = {}
 
-    def opening(self) -> Terms:
-        """Roomy enough that what is not yet chosen does not mislead the first choice."""
+    def openings(self) -> list[Terms]:
+        """One of each family, roomy enough that what is not yet chosen misleads no choice."""
         terms = {"write": self._size(3), "write_shift": self._size(2)} if self._is_written else {}
-        return terms | ({"spread": self._size(2, 2)} if self.can_age else {})
+        if not self.can_age:
+            return [terms]
+        terms["spread"] = self._size(3, 3)
+        drift = {"drift": self._size(3), "start_s": Size()}
+        return [terms | each for each in ({"shift": self._size(3, 5)}, {"leak_s": Size()}, drift)]
 
     def improved(self, terms: Terms) -> Terms:
         if self.can_age:
@@ -111,7 +119,8 @@ class Search:
     def _climb(self, build: Callable[[int], Terms], counts: list[int]) -> list[Terms]:
         tried, most = [build(counts[0])], self.bins.sums[:, 0].sum() / _VISITS_PER_NUMBER
         for terms in map(build, counts[1:]):
-            failures = len(tried) - 1 - np.argmin([*map(self._loss, tried)])
+            losses = np.array([*map(self._loss, tried)])
+            failures = len(tried) - 1 - np.argmax(losses < losses.min() + _NEGLIGIBLE)
             if failures >= _PATIENCE or Model(terms, self.domain).count > min(most, _MOST_NUMBERS):
                 break
             tried.append(terms)
@@ -120,7 +129,13 @@ class Search:
     def _scored(self, terms: Terms) -> Candidate:
         if (key := frozenset(terms.items())) not in self._known:
             model = Model(terms, self.domain)
-            losses = Likelihood(model, self.bins).held_out_losses()
+            family = frozenset(terms.keys() - {"write", "write_shift"})
+            known = self._hints.setdefault(family, {})
+            hints = {
+                name: known[name, size] for name, size in terms.items() if (name, size) in known
+            }
+            losses, numbers = Likelihood(model, self.bins).held_out(hints)
+            known |= {(name, size): numbers[:, model.parts[name]] for name, size in terms.items()}
             self._known[key] = Candidate(described(terms), model.count, losses)
         return self._known[key]
 

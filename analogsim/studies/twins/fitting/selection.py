@@ -38,18 +38,17 @@ class Candidate(NamedTuple):
 
 
 def simplest(candidates: Sequence[Candidate], negligible: float = 0) -> Candidate:
-    """The one with the fewest parameters, of those that are not clearly worse than the best.
+    """The one with the fewest parameters, of those that are not clearly worse than another.
 
-    A mean loss that is no more than `negligible` above the best's is not worse, however sure.
+    A mean loss that is greater by no more than `negligible` is not worse, however sure.
     """
-    best = min(candidates, key=lambda each: each.losses.sum())
-    fair = [
-        each
-        for each in candidates
-        if (excess := mean_interval(each.losses - best.losses, _CLEARLY)).mean <= negligible
-        or not excess.low > 0  # NaN for a lone group
-    ]
-    return min(fair, key=lambda each: (each.parameters, each.losses.sum()))
+
+    def is_beaten(one: Candidate) -> bool:
+        excesses = (one.losses - other.losses for other in candidates)
+        return any(e.mean() > negligible and mean_interval(e, _CLEARLY).low > 0 for e in excesses)
+
+    ranked = sorted(candidates, key=lambda each: (each.parameters, each.losses.sum()))
+    return next(each for each in ranked if not is_beaten(each))
 
 
 def score_rows(candidates: Iterable[Candidate], chosen: Candidate) -> Table:

@@ -10,7 +10,6 @@ from analogsim.studies.twins.fitting.bins import age_bins, target_bins
 from analogsim.studies.twins.fitting.rows import Rows, means, starts
 from analogsim.studies.twins.measurements import Values
 
-_KEYS = ("faults.stuck_off", "faults.stuck_on")
 _OUTLYING = 4.5  # standard deviations
 _PEERS = 50  # the fewest cells that say what is usual for a target
 _NEAR = 1 / 3  # of the way from a stuck level to where the cell should be
@@ -22,31 +21,36 @@ def without_stuck(rows: Rows, step: float) -> tuple[Rows, Findings]:
     known = rows.baselines[firsts] == 0
     if not known.any():
         return rows, found
+    # At each cell's first and last readings: a stuck one may stand out only once others age.
+    ends = [_against_peers(rows.where(each), step) for each in (firsts, np.roll(firsts, -1))]
+    value, usual, limit = map(np.array, zip(*ends, strict=True))
     level, sizes = means(rows.cells, rows.values), np.abs(rows.targets[firsts][known])
-    off = sizes.min() if sizes.min() < _NEAR * sizes.max() else 0  # a cell need not reach zero
-    # For stuck off and stuck on. A cell that is due near a stuck level tells nothing either way.
-    stuck, telling = np.zeros((2, 2, known.size), np.bool_)
-    for ends in firsts, np.roll(firsts, -1):  # a stuck cell may stand out only once others age
-        one = rows.where(ends)
-        usual, sigma = _usual(one)
-        limit = _OUTLYING * np.maximum(sigma, max(step, 1e-4))
-        actual, due = (np.array([np.abs(each) - off, 1 - each]) for each in (level, usual))
-        is_near = actual < np.where(due > limit, _NEAR * due, -limit)
-        stuck |= known & is_near & (np.abs(one.values - usual) > limit)
-        telling |= stuck | known & (due > limit)
-    for key, hits, trials in zip(_KEYS, stuck.sum(1), telling.sum(1), strict=True):
-        if hits:
-            found.keys[key] = Finding(*share_interval(int(hits), int(trials), 0.95))
+    lowest = sizes.min() if sizes.min() < _NEAR * sizes.max() else 0
+    # Each as a height above where it sticks. Off may be zero or the lowest target, and on may be
+    # full scale or a short.
+    kinds = {
+        "faults.stuck_off": (np.maximum(np.abs(level), np.abs(value)), np.abs(usual), (0, lowest)),
+        "faults.stuck_on": (1 - np.minimum(level, value), 1 - usual, (0, -1)),
+    }
+    healthy = np.ones_like(known)
+    for key, (actual, due, floors) in kinds.items():
+        near = [(due - at > limit) & (actual - at < _NEAR * (due - at)) for at in floors]
+        stuck = known & (np.any(near, 0) & (np.abs(value - usual) > limit)).any(0)
+        healthy &= ~stuck
+        # A cell that is due near the stuck level tells nothing either way.
+        floor = np.median(actual[:, stuck]) if stuck.any() else 0
+        trials = int(np.count_nonzero(stuck | known & (due - floor > limit).any(0)))
+        if stuck.any():
+            found.keys[key] = Finding(*share_interval(int(stuck.sum()), trials, 0.95))
         elif trials:
-            found.bounds[key] = share_interval(0, int(trials), 0.95).high
-    healthy = ~stuck.any(0)
+            found.bounds[key] = share_interval(0, trials, 0.95).high
     if count := np.count_nonzero(~healthy):
         found.notes.append(f"Stuck cells, {count:,} in all, were left out of the other fits.")
     return rows.where(healthy[rows.cells]), found
 
 
-def _usual(one: Rows) -> tuple[Values, Values]:
-    """Where each cell's peers are, and their spread, by medians that outliers do not move."""
+def _against_peers(one: Rows, step: float) -> tuple[Values, Values, Values]:
+    """Each cell's reading, the median of its peers', and how far from that is outlying."""
     peers = [one.baselines > 0, target_bins(one.targets)[0], age_bins(one.ages_s)[0]]
     errors = pd.Series(one.values - one.targets)
     while len(peers) > 1 and len(errors) < _PEERS * errors.groupby(peers).ngroups:
@@ -57,4 +61,5 @@ def _usual(one: Rows) -> tuple[Values, Values]:
     centres = errors.groupby(peers).transform("median")
     gaps = (errors - centres).abs()
     widths = np.maximum(gaps.groupby(peers).transform("median").to_numpy(), gaps.median())
-    return one.targets + centres.to_numpy(), widths / ndtri(0.75)
+    limits = _OUTLYING * np.maximum(widths / ndtri(0.75), max(step, 1e-4))
+    return one.values, one.targets + centres.to_numpy(), limits

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from analogsim.studies.twins.findings import Findings
-from analogsim.studies.twins.fitting.cells import CellFit
+from analogsim.studies.twins.fitting.cell_fit import CellFit
 from analogsim.studies.twins.fitting.rows import SHORTEST_S, Rows
 from analogsim.studies.twins.measurements import Values
 from analogsim.studies.twins.probing.cells import CellProbe, Work
