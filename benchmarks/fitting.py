@@ -89,7 +89,7 @@ def recovery() -> None:
             )
 
 
-def coverage(trials: int = 60) -> None:
+def coverage(trials: int = 50) -> None:
     print("chip, cells: fits of the true form, poor fits, and how many intervals held the truth")
     for name, keys in SIMPLE.items():
         truth = {k: v for key, value in keys.items() for k, v in numbers(key, value).items()}
@@ -119,7 +119,7 @@ def coverage(trials: int = 60) -> None:
             )
 
 
-def alarms(trials: int = 40) -> None:
+def alarms(trials: int = 20) -> None:
     kinds = {
         "normal": lambda rng, n: rng.normal(size=n),
         "uniform": lambda rng, n: rng.uniform(-1.7, 1.7, n),

@@ -32,10 +32,10 @@ def without_stuck(rows: Rows, step: float) -> tuple[Rows, Findings]:
         "faults.stuck_off": (np.maximum(np.abs(level), np.abs(value)), np.abs(usual), (0, lowest)),
         "faults.stuck_on": (1 - np.minimum(level, value), 1 - usual, (0, -1)),
     }
-    healthy = np.ones_like(known)
+    healthy, is_still = np.ones_like(known), np.ptp(value, axis=0) < limit.min(0)
     for key, (actual, due, floors) in kinds.items():
         near = [(due - at > limit) & (actual - at < _NEAR * (due - at)) for at in floors]
-        stuck = known & (np.any(near, 0) & (np.abs(value - usual) > limit)).any(0)
+        stuck = known & is_still & (np.any(near, 0) & (np.abs(value - usual) > limit)).any(0)
         healthy &= ~stuck
         # A cell that is due near the stuck level tells nothing either way.
         floor = np.median(actual[:, stuck]) if stuck.any() else 0
