@@ -23,6 +23,9 @@ bench: .venv/has-product
 	$(BIN)/python benchmarks/wires.py
 	$(BIN)/python benchmarks/aihwkit_pcm.py
 	$(BIN)/python benchmarks/pulses_speed.py
+	$(BIN)/python benchmarks/twins.py speed
+	$(BIN)/python benchmarks/fit_files.py
+	$(BIN)/python benchmarks/explain.py
 	$(BIN)/python benchmarks/footprint.py
 
 devices: .venv/has-product

@@ -138,8 +138,9 @@ def boards(seeds: range) -> None:
             # Its seed is not the board's, so the twin knows only what was measured.
             twin = asim.connect(asim.characterize(chip, seed=seed).profile, seed + 1000)
             asim.train(on_twin, data, twin, seed=seed)
+            probing_bytes = link_bytes(chip)
             asim.evaluate(on_twin, data, chip)
-            twin_bytes = link_bytes(chip)
+            twin_bytes, scoring_bytes = link_bytes(chip), link_bytes(chip) - probing_bytes
             chip.release(on_twin), twin.release(on_twin)
             row = [accuracy(plain, data, asim.connect("ideal"))]
             row += [accuracy(net, data, each) for net in (plain, on_twin) for each in (chip, twin)]
@@ -147,16 +148,20 @@ def boards(seeds: range) -> None:
             asim.train(in_loop, data, chip, seed=seed)
             asim.evaluate(in_loop, data, chip)
             ratio = (link_bytes(chip) - before) / twin_bytes
-            table.append([*row, accuracy(in_loop, data, chip), ratio])
+            row += [accuracy(in_loop, data, chip), ratio]
+            before = link_bytes(chip)
+            asim.characterize(chip, layers=in_loop, seed=seed)
+            table.append([*row, ratio * twin_bytes / (link_bytes(chip) - before + scoring_bytes)])
         print(f"  board {seed}: " + "  ".join(f"{value:5.1f}" for value in table[-1]))
-    ideal, plain_board, plain_twin, board, twin_says, loop, ratios = np.transpose(table)
+    ideal, plain_board, plain_twin, board, twin_says, loop, *ratios = np.transpose(table)
     print("  mean:    " + "  ".join(f"{value:5.1f}" for value in np.mean(table, 0)))
     print(f"plain training loses at least {(ideal - plain_board).min():.1f} points")
     for name, gap in ("plain", plain_twin - plain_board), ("twin-trained", twin_says - board):
         print(f"the twin misses a {name} network by {np.abs(gap).mean():.2f} points on average")
     lead = loop - board
     print(f"training in the loop leads by {lead.mean():+.2f} points, and at most {lead.max():+.2f}")
-    print(f"traffic in the loop is {ratios.min():.0f} to {ratios.max():.0f} times the twin's")
+    for how, each in zip(("by default", "given the layers"), ratios, strict=True):
+        print(f"the twin takes {each.min():.1f} to {each.max():.1f} times less traffic {how}")
 
 
 def bench(_: range) -> None:

@@ -41,6 +41,10 @@ def show(
     from analogsim.studies.tables import profile_rows
 
     print(": ".join(filter(None, (profile.name, profile.description))) + "\n")
+    if profile.caution:
+        print(f"Caution: {profile.caution}\n")
+    if profile.chip_map is not None:
+        print(f"It is the one chip in {profile.map}; process:{source} is others like it.\n")
     if profile.stated():
         print_table(profile_rows(profile))
         print()

@@ -45,6 +45,8 @@ def profile_rows(profile: Profile) -> Table:
         origin = profile.provenance.get(key)
         words = (origin.kind, origin.source) if origin else ("not stated",)
         source = ": ".join(filter(None, words))
+        if origin and isinstance(origin.low, float | int):
+            source += f" (95% interval {origin.low} to {origin.high})"
         for name, part in _parts(key, value):
             text = part.get("formula") if isinstance(part, dict) else None
             rows.append([name, text or json.dumps(part), source])

@@ -61,7 +61,8 @@ class Declared:
             return 0.0
         shifted = (spec.weights, spec.slices > 1), (spec.inputs, self.is_serial)
         step = spec.output_step * math.prod(form.full_scale for form, on in shifted if form and on)
-        return step if self.is_digital or step > 2.0 ** (0.5 - _IDEAL_BITS) else 0.0
+        limit = spec.output_limit or spec.outputs.high * step
+        return step if self.is_digital or limit / step < 2 ** (_IDEAL_BITS - 1.5) else 0.0
 
     @property
     def limit(self) -> float:

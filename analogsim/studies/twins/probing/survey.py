@@ -15,7 +15,7 @@ from analogsim.studies.twins.probing.plan import FIRST_PAIRS, MOST_PAIRS, MOST_R
 from analogsim.studies.twins.probing.response import Response
 
 _MOST_REFITS = 3
-_MOST_DOUBTFUL = 0.002  # of the cells
+_MOST_DOUBTFUL = 0.005  # of the cells
 _CLEAR_GAIN_ERROR = 0.08
 """At which a dead cell and a live one are each six standard errors from the line between them."""
 
