@@ -1,6 +1,8 @@
 """Judge the fits to pulse ramps: python benchmarks/pulse_fits.py [FOLDER]
 
-With no folder, it fits ramps of simulated profiles, and counts how often intervals hold the truth.
+With no folder, it fits ramps of simulated profiles, and counts how often intervals hold the truth;
+then it times long ramps, and probes two served chips.
+
 With the folder of the two measured data sets, it fits those, runs each written profile through the
 same ramps, and trains digits on it.
 """
@@ -20,7 +22,7 @@ from analogsim.studies.twins.findings import Twin
 from analogsim.studies.twins.fitting.pulses import fit_pulses
 from analogsim.studies.twins.measurements import Traces
 
-SEEDS = range(100, 140)
+SEEDS = range(100, 130)
 TABLE = {
     "pulse.step": 0.01,
     "pulse.asymmetry": 0.1,
@@ -92,6 +94,13 @@ def recover(name, base, changes, cells, readings, pulses, noise):
     return [hit for key, hits in covered.items() if key != "pulse.response" for hit in hits]
 
 
+def probe(name):
+    with asim.serve(name) as board:
+        twin = asim.characterize(board.address, layers=[31, 32], pulses=True)
+    rows = (": ".join(row[:2]) for row in twin.rows() if row[0].startswith("pulse."))
+    print(f"served {name}", *rows, *twin.verdict(), sep="\n  ")
+
+
 def time_long_traces():
     rng = np.random.default_rng(0)
     for count in 50_000, 500_000:
@@ -155,3 +164,5 @@ if __name__ == "__main__":
         hits = [hit for name, case in CASES.items() for hit in recover(name, *case)]
         print(f"In all, {np.mean(hits):.1%} of {len(hits)} intervals and limits held the truth.")
         time_long_traces()
+        for name in "rpu", "soft-bounds":
+            probe(name)

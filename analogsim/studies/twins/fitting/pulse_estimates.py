@@ -76,10 +76,6 @@ def estimated(fit: Fit, ramps: Ramps, seed: int) -> Values:
             errors[[HALF, STEP]], found[[HALF, STEP]] * ramps.range_error
         )
     values = 2 * found - means
-    # Cells that differ are a sample, and a few of them say little about the rest.
-    freedom = _COPIES - 1 if cells == 1 else min(_COPIES, cells) - 1
-    margins = stdtrit(freedom, 0.975) * errors
-    lows, highs = values - margins, values + margins
 
     # A variance is off by a factor, and its error is that of a chi-square with an offset.
     factors = np.minimum(found[VARIANCES] / np.maximum(means[VARIANCES], 1e-30), 4)
@@ -87,11 +83,19 @@ def estimated(fit: Fit, ramps: Ramps, seed: int) -> Values:
     spreads = errors[VARIANCES] * np.maximum(factors, 1) ** 2 + 1e-30
     if cells > _CELLS_A_COPY:  # zero cuts a small copy's scatter short, and not a large sample's
         spreads *= np.where(means < 2.5 * refits.std(0), 2, 1)[VARIANCES]
-    fewest = np.array([max(cells - 1, 1)] * 3 + [2 * ramps.blocks.present.sum()])
-    counts = np.maximum(2 * (sizes / spreads) ** 2 * [0, 0, 0, 1], fewest)
+    of_walk = max(2 * (sizes[-1] / spreads[-1]) ** 2, 2 * ramps.blocks.present.sum())
+    counts = np.array([max(cells - 1, 1)] * 3 + [of_walk])
     wholes = spreads * np.sqrt(counts / 2) * stdtrit(_COPIES - 1, 0.975) / 1.96
+
+    # The other errors come from the spreads or, for a lone cell, the walk, which are estimates too.
+    freedom = 1 / (1 / (_COPIES - 1) + 1 / (cells - 1 or of_walk))
+    margins = stdtrit(freedom, 0.975) * errors * np.sqrt(max(factors[-1] if cells == 1 else 1, 1))
+    lows, highs = values - margins, values + margins
     lows[VARIANCES] = sizes + wholes * (counts / chdtri(counts, 0.025) - 1)
     highs[VARIANCES] = sizes + wholes * (counts / chdtri(counts, 0.975) - 1)
+    if fit.response != Response():
+        # Seen from a misplaced middle, cells with different bounds seem to differ in asymmetry.
+        lows[VARIANCES][1] -= (margins[MIDDLE] / found[HALF]) ** 2 * sizes[2] / 2
     return np.array([allowed(row) for row in (values, lows, highs)])
 
 

@@ -238,10 +238,10 @@ class _Linearised:
         spreads = fit.spreads.copy()
         for number in np.flatnonzero(free):
             shares, offsets = learnt[:, _SPREADS[number]], own[:, _SPREADS[number]]
-            excess = (offsets**2 / spreads[number] - shares).sum() / ((shares**2).sum() + 1e-12)
-            spreads[number] = np.clip(
-                spreads[number] * np.clip(1 + excess, 0.1, 100), NO_VARIANCE, 1
-            )
+            old = spreads[number]
+            change = (offsets**2 - old * shares).sum() / ((shares**2).sum() + 1e-20)
+            most = min(max(100 * old, 1e-3), 1)
+            spreads[number] = np.clip(old + change, max(old / 10, NO_VARIANCE), most)
         walk, reading = np.clip(fit.walk * scale, 1e-8, 1e6), max(fit.reading * scale, 1e-12)
         return replace(fit, spreads=spreads, walk=float(walk), reading=float(reading)), solved
 

@@ -66,9 +66,11 @@ class Comparison(NamedTuple):
         """Those that are beyond chance: problems if large, and notes if smaller."""
         found, name, rising = Findings(), WAYS[self.way], SIGNS[self.way] * self.means
         falls = (np.maximum.accumulate(rising, 1) - rising).max(1)
+        # Few ramps may stray by a step noise that they are too few to prove.
+        curve_error = _CURVE_ERROR * (1 + 2 / np.sqrt(self.weights.shape[1]))
         tests = {
             f"The response to {name} pulses reverses,": (falls, _REVERSAL),
-            f"The mean {name} ramp is missed": (_distances(self.means), _CURVE_ERROR),
+            f"The mean {name} ramp is missed": (_distances(self.means), curve_error),
             f"The spread between {name} ramps is missed": (_distances(self.spreads), _SPREAD_ERROR),
         }
         for what, (sizes, large) in tests.items():
