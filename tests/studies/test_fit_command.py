@@ -72,6 +72,9 @@ def test_scales_that_differ_are_refused_or_stated(saved, monkeypatch):
     assert (twin.profile.cells.mapping, twin.profile.pulse.step) == ("offset", 0.025)
     assert "noise.read" not in twin.profile.stated()
     assert "read noise, 0.3 on their scale, is not used" in twin.findings.notes[-1]
+    # Offset cells from 20 to 100 uS span the weights just as these traces do.
+    matched = asim.fit([files[0], saved(ramps(), "p.csv")], mapping="offset")
+    assert re.search(r"really 1(\.1)? times as large", matched.findings.unresolved[-1])
 
 
 def test_options_that_cannot_apply_are_refused(saved):

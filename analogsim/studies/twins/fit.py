@@ -64,7 +64,7 @@ def fit(
         pulsed = fit_pulses(traces, seed=seed)
         if readings:
             _leave_reads_to_cells(pulsed)
-            pulsed.unresolved.append(_two_scales(readings, traces, largest))
+            pulsed.unresolved.append(_two_scales(readings, traces, largest, found.values()))
         found.add(pulsed)
     return Twin(name or Path(measured[0].source).stem, _listed(measured), found)
 
@@ -114,7 +114,9 @@ def _check_scales(measured: Sequence[Readings | Traces]) -> None:
         )
 
 
-def _two_scales(readings: list[Readings], traces: list[Traces], full_scale: float | None) -> str:
+def _two_scales(
+    readings: list[Readings], traces: list[Traces], full_scale: float | None, keys: dict[str, Any]
+) -> str:
     lead = (
         "The pulse keys take the range of the traces as -1 to 1, and the other keys are in shares "
         "of the written cells' full scale."
@@ -123,10 +125,13 @@ def _two_scales(readings: list[Readings], traces: list[Traces], full_scale: floa
         return f"{lead} Not every file gives siemens, so the two scales could not be compared."
     low, high = np.quantile(np.concatenate(list(map(_values, traces))), [0.01, 0.99])
     largest = full_scale or max(np.abs(_values(each)).max() for each in readings)
+    # A weight of 1 is this much in the cells' keys, and half of the traces' range in the pulses'.
+    weight = largest * (1 - 1 / keys.get("cells.on_off_ratio", np.inf))
+    weight /= 2 if keys.get("cells.mapping") == "offset" else 1
     return (
         f"{lead} The traces cover {low:.3g} to {high:.3g} S, which is {low / largest:.0%} to "
         f"{high / largest:.0%} of that full scale, so beside a pulse the cells' errors are really "
-        f"{2 * largest / (high - low):.2g} times as large as their keys."
+        f"{2 * weight / (high - low):.2g} times as large as in the profile."
     )
 
 
