@@ -235,6 +235,13 @@ def test_a_fit_is_poor_only_when_it_matters(errors, words):
     assert says(problems, words) if words else not problems
 
 
+def test_one_cell_is_stuck_only_if_it_is_far_from_the_others():
+    for sigma, is_stuck in (0.1, False), (0.02, True):
+        found = fit_cells([written(np.r_[0.5, sigma * normal(999)], [0.5])], full_scale=1)
+        assert ("faults.stuck_on" in found.keys) == is_stuck
+        assert found.keys["noise.write"].value == pytest.approx(sigma, rel=0.08)
+
+
 def test_a_shape_that_no_model_has_is_poor():
     targets = np.resize(LEVELS, 900)
     healing = targets + np.reshape([0.03, 0.01], (2, 1, 1)) * normal(900)

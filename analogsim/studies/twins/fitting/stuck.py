@@ -11,6 +11,7 @@ from analogsim.studies.twins.fitting.rows import Rows, means, starts
 from analogsim.studies.twins.measurements import Values
 
 _OUTLYING = 4.5  # standard deviations
+_TAIL_SHARE = 0.001  # so few that are only just outlying may be the tail of the healthy cells
 _PEERS = 50  # the fewest cells that say what is usual for a target
 _NEAR = 1 / 3  # of the way from a stuck level to where the cell should be
 
@@ -36,6 +37,8 @@ def without_stuck(rows: Rows, step: float) -> tuple[Rows, Findings]:
     for key, (actual, due, floors) in kinds.items():
         near = [(due - at > limit) & (actual - at < _NEAR * (due - at)) for at in floors]
         stuck = known & is_still & (np.any(near, 0) & (np.abs(value - usual) > limit)).any(0)
+        is_sure = (np.abs(value - usual) > 2 * limit)[:, stuck].any()
+        stuck &= is_sure or stuck.sum() > 2 + _TAIL_SHARE * known.sum()
         healthy &= ~stuck
         # A cell that is due near the stuck level tells nothing either way.
         floor = np.median(actual[:, stuck]) if stuck.any() else 0
