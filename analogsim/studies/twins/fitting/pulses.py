@@ -10,7 +10,7 @@ from analogsim.errors import AnalogsimError
 from analogsim.studies.tables import Table
 from analogsim.studies.twins.findings import Findings
 from analogsim.studies.twins.fitting import pulse_estimates as estimating
-from analogsim.studies.twins.fitting.pulse_estimates import HALF, MIDDLE, STEP, WALK
+from analogsim.studies.twins.fitting.pulse_estimates import HALF, MIDDLE, WALK
 from analogsim.studies.twins.fitting.pulse_likelihood import (
     held_out_losses,
     holds_out_cells,
@@ -42,14 +42,14 @@ def fit_pulses(traces: Sequence[Traces], *, seed: int = 0, lowest: float | None 
     seed = checks.seed_number(seed)
     ramps = gather(traces, seed, lowest)
     sample = ramps.blocks.of(slice(_CELLS_TO_CHOOSE_ON))
+    if (step := first_guess(Response(), sample).step) < estimating.LEAST_STEP:
+        raise AnalogsimError(
+            f"pulse.step would be about {step:.2g}, and a profile's least is "
+            f"{estimating.LEAST_STEP:g}; check the number of pulses between readings"
+        )
     fit, scores = _chosen(sample, ramps.are_paired)
     if len(ramps.cells) > _CELLS_TO_CHOOSE_ON:
         fit = refitted(fit, ramps.blocks, ramps.are_paired)
-    if (step := estimating.numbers(fit)[STEP]) < estimating.LEAST_STEP:
-        raise AnalogsimError(
-            f"the fitted pulse.step is {step:.2g}, and a profile's least is "
-            f"{estimating.LEAST_STEP:g}; check the number of pulses between readings"
-        )
     estimates = estimating.estimated(fit, ramps, seed)
     noise = step_noise(fit, ramps, estimates)
     estimates[:, WALK], scale = noise.walk, estimates[0]
@@ -109,8 +109,8 @@ def _chosen(blocks: Blocks, are_paired: bool) -> tuple[Fit, Table]:
 
 
 def _scored(fits: list[Fit], rivals: list[Fit], blocks: Blocks) -> list[Candidate]:
-    """On stretches all are given the rivals' median noise, or a table could win by tracing it."""
-    if not holds_out_cells(blocks):
+    """A table could win by tracing a lone ramp's walk, so there all share the median noise."""
+    if blocks.present.sum(0).min() <= 2:
         walk = np.median([fit.walk * fit.step**2 for fit in rivals])
         reading = float(np.median([fit.reading for fit in rivals]))
         fits = [replace(fit, walk=float(walk / fit.step**2), reading=reading) for fit in fits]
