@@ -88,7 +88,9 @@ def test_a_table_is_recovered_in_siemens_and_reported(tmp_path, hasty):
 def test_soft_bounds_and_their_spreads_are_recovered():
     truth = {"pulse.step": 0.03, "pulse.noise": 0.3, "noise.read": 0.01}
     truth |= {"pulse.step_spread": 0.2, "pulse.bound_spread": 0.15}
-    found = fit_pulses([simulated(truth | {"pulse.response": "soft-bounds"}, 24, 140)])
+    cells = simulated(truth | {"pulse.response": "soft-bounds"}, 24, 140)
+    found = fit_pulses([cells, mirrored(np.zeros(140), noise=0.01)])
+    assert "1 of 25 cells did not answer pulses" in found.notes[0]
     assert found.keys["pulse.response"].value == "soft-bounds"
     assert_recovered(found, truth, 0.35)
     assert "Cycles of one cell cannot be told from many cells" in found.unresolved[0]

@@ -260,9 +260,9 @@ class _Linearised:
         for length in longest * 0.5 ** np.arange(6):
             shared = fit.shared + length * solved.shared_move
             shared[-2:] = np.maximum(shared[-2:], 0.1)
-            owns = [fit.own + share * length * solved.own_moves for share in (1, 0.3)]
+            owns = fit.own + np.array([1, 0.3, 0])[:, None, None] * length * solved.own_moves
             scores = np.array([misfits(replace(fit, shared=shared, own=own)) for own in owns])
-            best = np.where((scores[0] <= scores[1])[:, None], *owns)
+            best = owns[scores.argmin(0), np.arange(len(fit.own))]
             trial = replace(fit, shared=shared, own=best)
             if scores.min(0).sum() + self._shared_prior(trial)[-1, -1] < before:
                 return trial

@@ -71,14 +71,16 @@ def paths(fit: Fit, blocks: Blocks, pulses: Values | None = None) -> Paths:
     gains = 1 + own[:, [GAIN, GAIN]]
     if own[:, ASYMMETRY].any():
         gains *= 1 + own[:, ASYMMETRY, None] * fit.leverage()
-    gains = np.maximum(gains, 0.01)[..., None]
+    gains = np.maximum(gains, -0.01)[..., None]  # a floor above zero would let a dead cell drag all
     bounds = np.maximum(fit.bounds + own[:, BOUNDS], 0.02)[..., None]
     since = (blocks.pulses if pulses is None else pulses) - blocks.pulses[..., :1]
     starts = own[:, STARTS, None]
     free, log_steps = path(fit.response, fit.steps, starts, bounds, bounds[:, ::-1], since * gains)
     reach = np.array([[1], [1 if blocks.lowest is None else -blocks.lowest]])
     is_hard = blocks.bounded[:, None] & (~np.array(fit.response.is_soft) | (reach < 1))
-    return Paths(free, np.where(is_hard, bounds * reach, np.inf), log_steps, gains)
+    return Paths(
+        free, np.where(is_hard, bounds * reach, np.inf), log_steps, np.maximum(gains, 0.01)
+    )
 
 
 def first_guess(response: Response, blocks: Blocks) -> Fit:

@@ -7,7 +7,7 @@ every ramp rises. Arrays are (cells, up and down, blocks).
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import zip_longest
+from itertools import compress, zip_longest
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -24,6 +24,7 @@ _BLOCKS_OF_FEW, _BLOCKS_OF_MANY, _FEW_CELLS = 64, 48, 4
 _FEWEST_BLOCKS = 16
 _LEVELLED_SHARE = 0.1  # of one direction's ramps, for its end to count as a bound
 _CLEAR_SIGMAS = 4
+_DEAD_SHARE = 0.05  # of a typical ramp's rise
 _FLAT_TAILS = (4, 0.25), (10, 0.3)
 """A tail's rise at its ramp's mean pace, in sigmas, and the share of that which counts as flat."""
 
@@ -68,14 +69,16 @@ class Blocks:
     def levelled(self) -> NDArray[np.bool_]:
         """The ramps that end flat. The noisier a ramp, the longer the tail that must show it."""
         counts = np.maximum(self.valid.sum(2), 2)
-        pace = np.maximum(self.from_end(0) - self.levels[..., 0], 1e-9) / (counts - 1)
+        rises = self.from_end(0) - self.levels[..., 0]
+        pace = np.maximum(rises, 1e-9) / (counts - 1)
         bends = np.abs(np.diff(self.levels, 2))[self.valid[..., 2:]]
         noise = 0.85 * np.median(bends)  # of a difference, were the noise white
         flat = np.zeros_like(self.present)
         for sigmas, share in _FLAT_TAILS:
             tail = np.clip(np.ceil(sigmas * noise / pace), 1, counts // 4 + 1).astype(int)
             flat |= self.from_end(0) - self.from_end(tail) < share * pace * tail
-        return flat & self.present
+        has_moved = rises >= _DEAD_SHARE * np.median(rises[self.present])
+        return np.asarray(flat & has_moved & self.present)
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,7 @@ def gather(traces: Sequence[Traces], seed: int, lowest: float | None) -> Ramps:
     ups, downs = (_one_way(traces, way, source or "the input", notes) for way in range(2))
     are_paired = [bool(up.readings.size) for up in ups] == [bool(d.readings.size) for d in downs]
     kept = ([ramp for ramp in ramps if ramp.readings.size] for ramps in (ups, downs))
-    pairs = list(zip_longest(*kept, fillvalue=_NO_RAMP))
+    pairs = _responsive(list(zip_longest(*kept, fillvalue=_NO_RAMP)), notes)
     order = np.random.default_rng(seed).permutation(len(pairs))
     # Whole pairs come first, so that any leading part has ramps both ways.
     is_lone = np.array([not (up.readings.size and down.readings.size) for up, down in pairs])
@@ -180,6 +183,20 @@ def _one_way(traces: Sequence[Traces], way: int, source: str, notes: list[str]) 
         else _NO_RAMP
         for ramp in ramps
     ]
+
+
+def _responsive(pairs: list[tuple[Ramp, Ramp]], notes: list[str]) -> list[tuple[Ramp, Ramp]]:
+    """Dead cells are no part of a Gaussian spread. A direction always keeps its typical ramp."""
+    rises = np.array(
+        [
+            [abs(r[-len(r) // 4 :].mean() - r[0]) if r.size else np.nan for r, _ in pair]
+            for pair in pairs
+        ]
+    )
+    moved = (rises >= _DEAD_SHARE * np.nanmedian(rises, 0)).any(1)
+    if dead := len(pairs) - moved.sum():
+        notes.append(f"{dead:,} of {len(pairs):,} cells did not answer pulses, and were left out.")
+    return list(compress(pairs, moved))
 
 
 def _moving_length(readings: Values) -> int:

@@ -95,7 +95,8 @@ def step_problems(fit: Fit, ramps: Ramps, noise: StepNoise) -> list[str]:
         # A table can take any one jump for a large step, so it is no excuse.
         largest = fit.steps[way, 0] * (1 + fit.response.is_soft) * (fit.response.points == 1)
         expected = min(2 * largest * np.median([ramp.pulses for ramp in own]), 1.2)
-        if jump > max(_JUMP, expected) + noisy:
+        # A cell that was written past its own bound returns to it at the first pulse.
+        if jump > max(_JUMP, expected) + noisy + 2 * np.sqrt(fit.spreads[2]):
             problems.append(
                 f"The cells switch abruptly: a typical {name} ramp jumps by {jump / 2:.0%} of the "
                 "range between two readings."
@@ -157,7 +158,7 @@ def _steps(comparisons: Sequence[Comparison]) -> "Section":
     for each in comparisons:
         steps = np.diff(each.weights) / np.diff(each.pulses)
         states = (each.weights[..., 1:] + each.weights[..., :-1]) / 2
-        places = np.nan_to_num((states + 1) / 2 * _BINS).clip(0, _BINS - 1).astype(int)
+        places = np.floor((states + 1) / 2 * _BINS)
         inside = (places[..., None] == np.arange(_BINS)) & np.isfinite(steps)[..., None]
         counts = inside.sum((1, 2))
         shown = (counts[0] > 0) & counts[1:].any(0)
