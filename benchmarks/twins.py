@@ -115,7 +115,7 @@ def bad_board(seed: int) -> Profile:
     return asim.load_profile("generic", keys)
 
 
-def accuracy(net: asim.MLP, data: asim.Dataset, chip: asim.Chip, writes: int = 5) -> float:
+def accuracy(net: asim.MLP, data: asim.Dataset, chip: asim.Chip, writes: int = 20) -> float:
     scores = []
     for _ in range(writes):
         scores.append(asim.evaluate(net, data, chip).metric[1])
