@@ -105,8 +105,8 @@ def gather(traces: Sequence[Traces], seed: int, lowest: float | None) -> Ramps:
     notes: list[str] = []
     ups, downs = (_one_way(traces, way, source or "the input", notes) for way in range(2))
     are_paired = [bool(up.readings.size) for up in ups] == [bool(d.readings.size) for d in downs]
-    kept = ([ramp for ramp in ramps if ramp.readings.size] for ramps in (ups, downs))
-    pairs = _responsive(list(zip_longest(*kept, fillvalue=_NO_RAMP)), notes)
+    ups, downs = ([ramp for ramp in ramps if ramp.readings.size] for ramps in (ups, downs))
+    pairs = _responsive(list(zip_longest(ups, downs, fillvalue=_NO_RAMP)), notes)
     order = np.random.default_rng(seed).permutation(len(pairs))
     # Whole pairs come first, so that any leading part has ramps both ways.
     is_lone = np.array([not (up.readings.size and down.readings.size) for up, down in pairs])
