@@ -242,6 +242,15 @@ def test_one_cell_is_stuck_only_if_it_is_far_from_the_others():
         assert found.keys["noise.write"].value == pytest.approx(sigma, rel=0.08)
 
 
+def test_a_cell_that_is_stuck_at_its_target_shows_once_a_few_others_leak():
+    targets, ages_s = np.linspace(0.1, 1, 40), np.array([0, 1e4])
+    values = (targets + 0.02 * normal(40)) * np.exp(-ages_s / 2e4)[:, None, None]
+    values[..., -1] = 1
+    found = fit_cells([readings_of(values, targets, ages_s)])
+    truth = {"noise.write": 0.02, "ageing.leak_s": 2e4}
+    assert_recovered(found, truth, ["faults.stuck_on", "ageing.longest_s"])
+
+
 def test_a_shape_that_no_model_has_is_poor():
     targets = np.resize(LEVELS, 900)
     healing = targets + np.reshape([0.03, 0.01], (2, 1, 1)) * normal(900)

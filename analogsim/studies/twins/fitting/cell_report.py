@@ -172,7 +172,7 @@ def choice_section(choices: Mapping[str, Choice]) -> "Section":
     answers = [f"{question}: {choice.chosen.name}." for question, choice in choices.items()]
     text = (
         "Each model was scored on cells that it was not fitted to, by the negative log-likelihood "
-        "of a reading. The simplest that is not clearly worse than the best was chosen."
+        "of a reading. The simplest that no other clearly beats was chosen."
     )
     return Section(
         "Choice of the cells' model", [text, " ".join(answers)], table=table, folded=True

@@ -7,7 +7,7 @@ from scipy.special import ndtri
 from analogsim.studies.statistics import share_interval
 from analogsim.studies.twins.findings import Finding, Findings
 from analogsim.studies.twins.fitting.bins import age_bins, target_bins
-from analogsim.studies.twins.fitting.rows import Rows, means, starts
+from analogsim.studies.twins.fitting.rows import Indices, Rows, means, starts
 from analogsim.studies.twins.measurements import Values
 
 _OUTLYING = 4.5  # standard deviations
@@ -54,8 +54,10 @@ def without_stuck(rows: Rows, step: float) -> tuple[Rows, Findings]:
 
 def _against_peers(one: Rows, step: float) -> tuple[Values, Values, Values]:
     """Each cell's reading, the median of its peers', and how far from that is outlying."""
-    peers = [one.baselines > 0, target_bins(one.targets)[0], age_bins(one.ages_s)[0]]
-    errors = pd.Series(one.values - one.targets)
+    ages = age_bins(one.ages_s)[0]
+    peers = [one.baselines > 0, target_bins(one.targets)[0], ages]
+    aims = one.targets + _slopes(one, ages) * one.targets
+    errors = pd.Series(one.values - aims)
     while len(peers) > 1 and len(errors) < _PEERS * errors.groupby(peers).ngroups:
         if (peers[1] == 0).all():
             del peers[1]
@@ -65,4 +67,18 @@ def _against_peers(one: Rows, step: float) -> tuple[Values, Values, Values]:
     gaps = (errors - centres).abs()
     widths = np.maximum(gaps.groupby(peers).transform("median").to_numpy(), gaps.median())
     limits = _OUTLYING * np.maximum(widths / ndtri(0.75), max(step, 1e-4))
-    return one.values, one.targets + centres.to_numpy(), limits
+    return one.values, aims + centres.to_numpy(), limits
+
+
+def _slopes(one: Rows, ages: Indices) -> Values:
+    """Of the error against the target, at each cell's age, through the medians of two halves.
+
+    Few cells need peers of other targets, whose common decay would hide an outlier.
+    """
+    table = pd.DataFrame({"target": one.targets, "error": one.values - one.targets})
+    is_high = table.target > table.target.mean()
+    low, high = (
+        table.where(half).groupby(ages).transform("median") for half in (~is_high, is_high)
+    )
+    rise = high - low
+    return np.asarray((rise.error / rise.target).where(rise.target > 0.1, 0))
