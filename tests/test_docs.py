@@ -12,8 +12,12 @@ import sys
 
 import pytest
 import wires
-from support import ROOT, run
+from support import ROOT
 from test_profiles import EVERY_KEY
+from typer.testing import CliRunner
+
+import analogsim as asim
+from analogsim.cli.main import app
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -29,13 +33,15 @@ def test_a_pages_code_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypa
     for language, file_name, code in blocks(page):
         if file_name:
             (tmp_path / file_name).write_text(code)
-            assert language != "toml" or run("profiles", "check", file_name).returncode == 0
+            if language == "toml":
+                asim.load_profile(file_name)
         elif language == "python":
             exec(code, names)
         elif language == "sh":
             for line in code.splitlines():
-                done = run(*shlex.split(line)[1:])
-                assert done.returncode == 0, done.stderr
+                # In this process: starting one for each command would take minutes in all.
+                done = CliRunner().invoke(app, shlex.split(line)[1:], catch_exceptions=False)
+                assert done.exit_code == 0, done.output
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         linked = page.parent / target if target else page
         assert linked.exists()

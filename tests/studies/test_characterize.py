@@ -238,7 +238,9 @@ def test_the_twin_of_a_faulty_board_predicts_it_and_trains_for_it_with_little_tr
         probing = link_bytes(chip)
         asim.train(tuned, data, twin, epochs=20)
         twin.release(tuned)
-        on_board, on_twin = ([accuracy(n, data, c, 8) for n in (plain, tuned)] for c in (chip, twin))
+        on_board, on_twin = (
+            [accuracy(n, data, c, 8) for n in (plain, tuned)] for c in (chip, twin)
+        )
         before = link_bytes(chip)
         asim.train(asim.MLP([64, 64, 10]), data, chip, epochs=1)
         assert 60 * (link_bytes(chip) - before) > 20 * probing
