@@ -28,7 +28,7 @@ from analogsim.studies.twins.measurements import Traces, Values
 _TABLE_POINTS, _ALWAYS_TRIED = (2, 3, 5, 9, 17), 5
 _CELLS_TO_CHOOSE_ON = 96
 _CELLS_CHECKED, _FEWEST_COPIES, _MOST_COPIES = 128, 16, 64
-_FURTHEST_SOFT_BOUND = 1.25  # past it, much of the weights' range would be a guess
+_MOST_UNSEEN = 0.25  # from the furthest reading to a soft bound, or the range would be a guess
 _CLEAR_LOSS = 3.0  # odds of 20 to 1
 _LOSS_A_PARAMETER = 0.25
 
@@ -86,7 +86,8 @@ def _compared(
 def _chosen(blocks: Blocks, are_paired: bool) -> tuple[Fit, Table]:
     named = Response(), Response(is_soft=True)
     fits = [refined(first_guess(response, blocks), blocks, are_paired) for response in named]
-    barred = [fits.pop()] if fits[1].bounds.max() > _FURTHEST_SOFT_BOUND else []
+    furthest = np.maximum(blocks.levels.max((0, 2)), 1)
+    barred = [fits.pop()] if (fits[1].bounds > furthest + _MOST_UNSEEN).any() else []
     tried = _scored(fits, fits, blocks)
     for points in _TABLE_POINTS:
         best = int(np.argmin(list(map(_charged, tried))))
