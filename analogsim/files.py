@@ -35,6 +35,13 @@ def make_folder(folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
 
 
+def make_writable_folder(folder: Path) -> None:
+    """Before long work, so that it does not end with nowhere to go."""
+    make_folder(folder)
+    if not os.access(folder, os.W_OK):
+        raise AnalogsimError(f"cannot write in {folder}; choose another folder")
+
+
 def write_whole(path: Path, content: bytes) -> None:
     """After a crash the file is the old one or the new one."""
     make_folder(path.parent)

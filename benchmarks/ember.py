@@ -16,9 +16,10 @@ import analogsim as asim
 import device_profiles
 from analogsim.studies.twins.files.options import FileOptions
 from analogsim.studies.twins.files.reading import read_measurements
-from analogsim.studies.twins.findings import Finding, Twin
+from analogsim.studies.twins.findings import Finding
 from analogsim.studies.twins.fitting.cells import fit_cells
 from analogsim.studies.twins.measurements import Readings
+from analogsim.studies.twins.twin import Twin
 from device_profiles.writer import profile_text
 
 FULL_SCALE = 61.0  # the centre of the highest window, in the ADC's levels

@@ -11,9 +11,9 @@ from collections import Counter
 import numpy as np
 
 import analogsim as asim
-from analogsim.studies.twins.findings import Twin
 from analogsim.studies.twins.fitting.cells import fit_cells
 from analogsim.studies.twins.measurements import Readings
+from analogsim.studies.twins.twin import Twin
 from device_profiles import Profile
 
 DAY = 86400

@@ -18,9 +18,9 @@ import numpy as np
 import analogsim as asim
 from analogsim.studies.statistics import mean_interval
 from analogsim.studies.twins.files.reading import read_measurements
-from analogsim.studies.twins.findings import Twin
 from analogsim.studies.twins.fitting.pulses import fit_pulses
 from analogsim.studies.twins.measurements import Traces
+from analogsim.studies.twins.twin import Twin
 
 SEEDS = range(100, 130)
 TABLE = {

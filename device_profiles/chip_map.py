@@ -23,7 +23,7 @@ OUTPUT_PLANES = "gain_mismatch", "offset_mismatch", "height_mismatch"
 Planes = dict[str, NDArray[Any]]
 
 _NAME = re.compile(rf"(\d{{1,8}})\.({'|'.join(CELL_PLANES + OUTPUT_PLANES)})")
-_MOST_SIGMAS = 1e4
+MOST_SIGMAS = 1e4
 
 
 @dataclass(frozen=True)
@@ -92,5 +92,5 @@ def _check_tile(tile: int, planes: Planes) -> None:
         raise ValueError(f"needs {tile}.stuck, an int8 matrix of 0, 1 and 2")
     for name, plane in planes.items():
         shape = stuck.shape if name in CELL_PLANES else stuck.shape[:1]
-        if plane.shape != shape or not (np.abs(plane.astype(float)) <= _MOST_SIGMAS).all():
+        if plane.shape != shape or not (np.abs(plane.astype(float)) <= MOST_SIGMAS).all():
             raise ValueError(f"needs {tile}.{name} to be finite numbers, of shape {shape}")

@@ -1,6 +1,5 @@
 """The command that says why a saved network does worse on a chip."""
 
-import os
 from pathlib import Path
 from textwrap import fill
 from typing import Annotated
@@ -54,7 +53,7 @@ def explain(
     as_json: JsonFlag = False,
 ) -> None:
     """Say why a saved network does worse on a chip: which noise, and which layer."""
-    from analogsim.files import make_folder
+    from analogsim.files import make_writable_folder
     from analogsim.studies.explain.wording import topics, what_varied
     from firmware_bridge.device import Feature
 
@@ -64,9 +63,7 @@ def explain(
         raise AnalogsimError("--label names a column of the --data file; give that too")
     age_s, run = None if age is None else age_seconds(age), analogsim.load_run(folder)
     rows = run.data if data is None else run.other_data(data, label)
-    make_folder(out := out or run.folder)
-    if not os.access(out, os.W_OK):
-        raise AnalogsimError(f"cannot write in {out}; choose another folder with --out")
+    make_writable_folder(out := out or run.folder)
     with run.connect(chip, seed, record=record) as connected, shown_progress() as progress:
         if age_s and connected.spec.ages and Feature.AGES not in connected.spec.features:
             tell(f"Waiting {age} of real time for {connected.spec.name} to age.")

@@ -68,10 +68,10 @@ def fit(
     A COLUMN is a name, or a number from 1; COLUMNS have commas between. Columns called target,
     conductance and time need no options.
     """
-    from analogsim.studies.twins.findings import Outputs
     from analogsim.studies.twins.fit import fit as fit_files
+    from analogsim.studies.twins.twin import TwinFiles
 
-    Outputs.checked(out, overwrite=overwrite)
+    TwinFiles.checked(out, overwrite=overwrite)
     twin = fit_files(
         files,
         name=out.stem,

@@ -190,13 +190,13 @@ def table_records(table: "pd.DataFrame") -> Any:
     return json.loads(table.to_json(orient="records", double_precision=15))
 
 
-def age_seconds(text: str) -> float:
+def age_seconds(text: str, option: str = "--age") -> float:
     plain = text.strip().lower()
     number = plain.rstrip(ascii_lowercase)
     with suppress(ValueError, KeyError):
         return float(number) * SPELLINGS_S[plain.removeprefix(number) or "s"]
     raise AnalogsimError(
-        f'--age is "{text}"; use a number and ms, s, min, h, d, w or y, as in 1.5d'
+        f'{option} is "{text}"; use a number and ms, s, min, h, d, w or y, as in 1.5d'
     )
 
 

@@ -8,7 +8,7 @@ import typer
 from analogsim.cli.terminal import print_json, print_table
 
 if TYPE_CHECKING:
-    from analogsim.studies.twins.findings import Twin
+    from analogsim.studies.twins.twin import Twin
 
 POOR_FIT_STATUS = 3
 

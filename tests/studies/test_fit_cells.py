@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from support import RAW, ROOT, profile, raw_array, refused
 
 import analogsim as asim
-from analogsim.studies.twins.findings import Twin
 from analogsim.studies.twins.fitting import selection
 from analogsim.studies.twins.fitting.bins import Places
 from analogsim.studies.twins.fitting.cells import fit_cells
 from analogsim.studies.twins.fitting.model import Domain, Model, Size
 from analogsim.studies.twins.measurements import Readings
 from analogsim.studies.twins.probing import drift
+from analogsim.studies.twins.twin import Twin
 
 BENCHMARK = runpy.run_path(str(ROOT / "benchmarks/fitting.py"))
 simulated, readings_of = BENCHMARK["simulated"], BENCHMARK["readings_of"]

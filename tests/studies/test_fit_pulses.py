@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from support import ROOT, profile, raw_array, refused
 
 import analogsim as asim
-from analogsim.studies.twins.findings import Twin
 from analogsim.studies.twins.fitting import pulse_estimates
 from analogsim.studies.twins.fitting.pulse_paths import Response, path
 from analogsim.studies.twins.fitting.pulses import fit_pulses
 from analogsim.studies.twins.measurements import Traces
 from analogsim.studies.twins.probing.pulses import measure_pulses, work
+from analogsim.studies.twins.twin import Twin
 
 MEASURED = ROOT.parent / "shared" / "data" / "measurements"
 TABLE = {"up": [0.4, 1, 0.5], "down": [0.3, 1, 2]}

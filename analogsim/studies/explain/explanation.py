@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from analogsim.files import make_folder, unused_paths, user_path
 from analogsim.studies.explain.attribution import Attribution, Estimates, Measure
 from analogsim.studies.explain.layers import Clipped, Gap
-from analogsim.studies.twins.findings import Twin
+from analogsim.studies.twins.twin import Twin
 from device_profiles import Profile
 
 

@@ -49,7 +49,7 @@ class Gap(NamedTuple):
     differs: bool
 
 
-class Meter:
+class ClipCounter:
     """An array, that counts what passes through it."""
 
     def __init__(self, chip: Chip, array: Array) -> None:

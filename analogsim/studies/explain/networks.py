@@ -23,8 +23,8 @@ from analogsim.learning.network import Home, Network, Product
 from analogsim.learning.placement import Placement, place, place_with
 from analogsim.studies.explain.attribution import Measure, Scores
 from analogsim.studies.explain.layers import (
+    ClipCounter,
     Clipped,
-    Meter,
     Outputs,
     layer_outputs,
     squared_distances,
@@ -78,7 +78,7 @@ class Subject:
 
     def metered(self, placement: Placement) -> tuple[list[float], list[Clipped]]:
         """The same, with each layer's clipping."""
-        meters = [Meter(placement.chip, array) for array in placement.arrays]
+        meters = [ClipCounter(placement.chip, array) for array in placement.arrays]
         if Feature.CHAINED in placement.chip.spec.features:
             assert isinstance(self.scorer.inputs, np.ndarray)
             scores = self.score(placement)

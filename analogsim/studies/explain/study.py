@@ -31,7 +31,7 @@ from analogsim.studies.explain.attribution import (
 from analogsim.studies.explain.explanation import Explanation, Layer, TwinCheck
 from analogsim.studies.explain.layers import Outputs, gaps, squared_distances, unwarned
 from analogsim.studies.explain.networks import Age, Seat, Simulation, Subject
-from analogsim.studies.twins.findings import Twin
+from analogsim.studies.twins.twin import Twin
 from device_profiles import Profile
 from firmware_bridge.device import Feature
 
@@ -127,7 +127,11 @@ def _on_board(
     if visiting or (profile is None and not obstacle):
         chip.release(net)
     if profile is None and not obstacle:
-        made = _characterised(seat.taken_by(net, chip.spec.name), chip, age, announce, progress)
+        try:
+            made = _characterised(seat.taken_by(net, chip.spec.name), chip, age, announce, progress)
+        except AnalogsimError as error:  # the board's own figures still stand
+            obstacle = str(error)
+    if made is not None:
         profile = made.profile
         found.notes.append("The twin was made just now, from the cells under the network.")
         found.notes.extend(made.findings.unresolved)
@@ -219,19 +223,13 @@ def _check_twin(net: Network, chip: Chip, profile: Profile, age: Age | None) -> 
 
 
 def _obstacle(net: Network, chip: Chip) -> str | None:
-    """Why the cells cannot be characterised, or should not be unasked."""
-    from analogsim.studies.twins.probing.plan import make_plan
-
+    """Why the cells should not be characterised unasked."""
     way_out = "run characterize when you can spare them, and give its profile as the twin"
     if Feature.WRITES_WEAR in chip.spec.features:
         return f"characterising writes the cells many times, and writes wear them; {way_out}"
     resident = chip.residents.get(net)
     if resident and Feature.EXACT not in chip.spec.features and not resident.is_replaceable(net):
         return f"the cells hold pulsed or aged weights, which would be lost; {way_out}"
-    try:
-        make_plan(chip, net, None, (None, None), [], 0)
-    except AnalogsimError as error:
-        return str(error)
     return None
 
 

@@ -11,8 +11,8 @@ from analogsim.chips.address import ChipOrAddress, opened
 from analogsim.chips.chip import Chip
 from analogsim.errors import AnalogsimError
 from analogsim.progress import Progress, silent
-from analogsim.studies.twins.findings import Findings, Twin
-from analogsim.studies.twins.probing import drift, figures, validation
+from analogsim.studies.twins.findings import Findings
+from analogsim.studies.twins.probing import drift, figures, validation, verdict
 from analogsim.studies.twins.probing import pulses as pulse_probe
 from analogsim.studies.twins.probing.cells import CellProbe, Work
 from analogsim.studies.twins.probing.declared import Declared
@@ -20,12 +20,21 @@ from analogsim.studies.twins.probing.meter import Effort, Meter
 from analogsim.studies.twins.probing.plan import Plan, make_plan
 from analogsim.studies.twins.probing.regions import Layers
 from analogsim.studies.twins.probing.survey import Survey
+from analogsim.studies.twins.twin import Twin
 from device_profiles.synapses import MAX_AGE_S
 from firmware_bridge.device import Feature
 
 _MOST_AGES = 32
 
-Experiment = tuple[Work, Callable[[CellProbe], Findings]]
+Experiment = tuple[str, Work, Callable[[CellProbe], Findings]]
+
+
+class Interrupted(KeyboardInterrupt):
+    """During drift or pulses, with the twin as it was before them."""
+
+    def __init__(self, twin: Twin) -> None:
+        super().__init__()
+        self.twin = twin
 
 
 def characterize(
@@ -45,13 +54,13 @@ def characterize(
 
     Those are the cells under `layers` (sizes, as for `MLP`, or a network), or whole `tiles`; by
     default, about 32,768 where a small network goes. Reads are input vectors, and writes are of one
-    cell each. `drift_s` gives ages at which to measure drift, and `pulses` asks for the response to
+    weight each. `drift_s` gives ages at which to measure drift, and `pulses` asks for the response to
     pulses. `announce` is given the plan before anything is written, and may raise to stop there.
     """
     ages_s, seed = _checked_ages(drift_s), checks.seed_number(seed)
     with opened(chip) as connected:
         experiments = _experiments(connected, ages_s, checks.flag("pulses", pulses), seed)
-        works, limits = [work for work, _ in experiments], (max_reads, max_writes)
+        works, limits = [work for _, work, _ in experiments], (max_reads, max_writes)
         plan = make_plan(connected, layers, tiles, limits, works, max(ages_s, default=0))
         announce(plan)
 
@@ -66,18 +75,36 @@ def characterize(
             survey = Survey(meter, plan, rng)
             found, known, response = survey.findings(), survey.known, survey.response
             twin = partial(Twin, connected.spec.name, connected.description, found, known.chip_map)
-            check = validation.check(meter, twin().profile, known, response, plan.regions, rng)
-            found.add(check.findings)
-            found.sections += figures.sections(survey, check)
-            region = plan.sample[0]
-            for _, run in experiments:
-                found.add(run(CellProbe(meter, region, known.tile(region), response, rng)))
+            held_out = validation.held_out(
+                meter, twin().profile, known, response, plan.regions, rng
+            )
+            found.add(verdict.judge(held_out, is_digital=survey.chip.is_digital))
+            found.sections += figures.sections(survey, held_out)
+            region = survey.sample[0]
+            probe = CellProbe(meter, region, known.tile(region), response, rng)
+            is_interrupted = _run(experiments, probe, found)
         found.notes += _left_out(connected, has_drift=bool(ages_s), has_pulses=pulses)
         found.notes.append(
             f"It took {meter.spent.reads:,} reads and {meter.spent.writes:,} writes, and maps "
             f"{plan.cells:,} cells."
         )
-        return twin(facts=meter.spent._asdict() | {"plan": plan.summary()})
+        made = twin(facts=meter.spent._asdict() | {"plan": plan.summary()})
+        if is_interrupted:
+            raise Interrupted(made)
+        return made
+
+
+def _run(experiments: list[Experiment], probe: CellProbe, found: Findings) -> bool:
+    """Returns whether it was interrupted. Neither that nor a failure loses what is found so far."""
+    for name, _, measure in experiments:
+        try:
+            found.add(measure(probe))
+        except AnalogsimError as error:
+            found.problems.append(f"Measuring {name} failed, so it is left out: {error}.")
+        except KeyboardInterrupt:
+            found.problems.append(f"Measuring {name} was interrupted, so it is left out.")
+            return True
+    return False
 
 
 def _checked_ages(drift_s: Sequence[float]) -> list[float]:
@@ -99,11 +126,15 @@ def _experiments(chip: Chip, ages_s: list[float], has_pulses: bool, seed: int) -
                 "pulses out"
             )
         experiments.append(
-            (pulse_probe.work(chip.spec), partial(pulse_probe.measure_pulses, seed=seed))
+            (
+                "the pulse response",
+                pulse_probe.work(chip.spec),
+                partial(pulse_probe.measure_pulses, seed=seed),
+            )
         )
     if ages_s:
         experiments.append(
-            (drift.work(ages_s), partial(drift.measure_drift, ages_s=ages_s, seed=seed))
+            ("drift", drift.work(ages_s), partial(drift.measure_drift, ages_s=ages_s, seed=seed))
         )
     return experiments
 

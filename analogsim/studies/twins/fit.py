@@ -14,10 +14,11 @@ from analogsim.errors import AnalogsimError
 from analogsim.studies.twins.files.options import FileOptions
 from analogsim.studies.twins.files.reading import Files, read_measurements
 from analogsim.studies.twins.files.units import OWN, reading_unit
-from analogsim.studies.twins.findings import Findings, Twin
+from analogsim.studies.twins.findings import Findings
 from analogsim.studies.twins.fitting.cells import fit_cells
 from analogsim.studies.twins.fitting.pulses import fit_pulses
 from analogsim.studies.twins.measurements import Readings, Traces, Values
+from analogsim.studies.twins.twin import Twin
 
 _MOST_RATIO = 100  # between files that give no unit; a prefix is a factor of 1,000
 _NAMED_FILES = 5

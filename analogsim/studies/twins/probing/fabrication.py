@@ -12,9 +12,10 @@ from analogsim.studies.twins.measurements import Values
 from analogsim.studies.twins.probing.estimates import CHANCE, Spread, excess_spread, record_mean
 from analogsim.studies.twins.probing.mapping import Mapping, Measured
 from analogsim.studies.twins.probing.regions import Region
-from device_profiles.chip_map import STUCK, ChipMap, Planes
+from device_profiles.chip_map import MOST_SIGMAS, STUCK, ChipMap, Planes
 
 _FEWEST_IN_A_LINE = 8
+_LEAST_GAIN = 1e-3
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class _Scatter(NamedTuple):
         return self.spread.used**2 / (self.spread.used**2 + self.error or 1)
 
     def draws(self, deviations: Values) -> Values:
-        return self.trust * deviations / (self.spread.used or 1)
+        return np.clip(self.trust * deviations / (self.spread.used or 1), -MOST_SIGMAS, MOST_SIGMAS)
 
 
 class Fabrication:
@@ -59,7 +60,7 @@ class Fabrication:
         measured = mapping.tiles
         live_counts = np.concatenate([(each.stuck == 0).sum(1) for each in measured])
         gains = np.hstack([_output_gains(each) for each in measured])[:, live_counts > 0]
-        self.mismatch = _mismatch(measured)
+        self.mismatch = _mismatch(measured, mapping.doubtful)
         shared = self.mismatch.spread.sigma**2 * np.mean(1 / live_counts[live_counts > 0])
         self._scatters = {
             "mismatch": self.mismatch,
@@ -112,7 +113,8 @@ class Fabrication:
         cells, gains, offsets, heights = self._scatters.values()
         has_live = (tile.stuck == 0).any(1)
         gain_draws = gains.draws((_output_gains(tile).mean(0) / self._gain - 1) * has_live)
-        output_gains = self._gain * np.maximum(1 + gain_draws * gains.spread.used, 1e-3)
+        output_gains = self._gain * (1 + gain_draws * gains.spread.used)
+        output_gains[np.abs(output_gains) < _LEAST_GAIN] = _LEAST_GAIN
         deviations = (tile.gains.mean(0) / output_gains[:, None] - 1) * (tile.stuck == 0)
         return {
             "stuck": tile.stuck,
@@ -146,6 +148,11 @@ class Fabrication:
                 findings.keys[f"faults.{kind}"] = Finding(*share, "measured")
             else:
                 findings.bounds[f"faults.{kind}"] = share.high
+        if (strays := self.mapping.strays).size:
+            findings.notes.append(
+                f"{strays.size} cells are stuck at weights from {strays.min():.2f} to "
+                f"{strays.max():.2f}. A profile has only 0 and 1, so the map has the nearer."
+            )
         for axis, name in (1, "outputs"), (0, "inputs"):
             wide = [each for each in stuck if each.shape[axis] >= _FEWEST_IN_A_LINE]
             if lines := sum(int(each.all(axis).sum()) for each in wide):
@@ -170,7 +177,7 @@ def _scatter(repeats: Values, also: float = 0.0) -> _Scatter:
     return _Scatter(excess_spread(total, size - 1, error + also, error_df), error + also)
 
 
-def _mismatch(tiles: list[Measured]) -> _Scatter:
+def _mismatch(tiles: list[Measured], doubtful: float) -> _Scatter:
     """Among the live cells of each output, as a share of that output's gain."""
     squares = fourths = errors = scale = cells = df = 0.0
     for tile in tiles:
@@ -183,6 +190,8 @@ def _mismatch(tiles: list[Measured]) -> _Scatter:
         cells, df = cells + own_squares.size, df + own_dfs.sum()
     # Heavy tails, as of transistors in weak inversion, make a variance less certain.
     kurtosis = max(3, cells * fourths / (squares**2 or 1))
-    total, error = squares / (scale or 1), errors / (scale or 1)
+    # The cells that pass for dead are the low tail of the live ones.
+    lost = doubtful / (cells + doubtful)
+    total, error = (squares / (scale or 1) + lost) / (1 - lost), errors / (scale or 1) / (1 - lost)
     error_df = df * (len(tiles[0].gains) - 1)
     return _Scatter(excess_spread(total, df * 2 / (kurtosis - 1), error, error_df), error)

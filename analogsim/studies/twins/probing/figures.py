@@ -17,7 +17,7 @@ from analogsim.studies.twins.probing.curves import CurveFit, Trial, regress
 from analogsim.studies.twins.probing.noise import Noises
 from analogsim.studies.twins.probing.response import Response
 from analogsim.studies.twins.probing.survey import Survey
-from analogsim.studies.twins.probing.validation import Check
+from analogsim.studies.twins.probing.verdict import HeldOut
 from device_profiles import Curve
 from device_profiles.chip_map import STUCK
 
@@ -27,7 +27,7 @@ _MEASURED: dict[str, Any] = {"fmt": "o", "color": COLOURS[0], "ms": 4, "label": 
 _MODELLED: dict[str, Any] = {"color": COLOURS[1], "label": "twin"}
 
 
-def sections(survey: Survey, check: Check) -> list[Callable[[], Section]]:
+def sections(survey: Survey, tiles: list[HeldOut]) -> list[Callable[[], Section]]:
     drawers = [partial(_maps, survey)]
     if survey.curves is not None and survey.noises is not None:
         drawers += [
@@ -35,7 +35,7 @@ def sections(survey: Survey, check: Check) -> list[Callable[[], Section]]:
             partial(_curves, survey.curves),
             partial(_noises, survey.noises),
         ]
-    return [*drawers, partial(_residuals, check)]
+    return [*drawers, partial(_residuals, tiles)]
 
 
 def _row_of_axes(count: int) -> tuple[Figure, list[Axes]]:
@@ -191,11 +191,14 @@ def _noises(noises: Noises) -> Section:
     return Section("Noise against weight", [text], figure)
 
 
-def _residuals(check: Check) -> Section:
+def _residuals(tiles: list[HeldOut]) -> Section:
     figure, (errors, spread, heat) = _row_of_axes(3)
-    residuals, sigma = check.measured - check.predicted, math.sqrt(check.variances.mean())
+    nominal, measured, predicted, variances = np.concatenate(
+        [[t.nominal, t.measured, t.predicted, t.variances] for t in tiles], axis=2
+    )
+    residuals, sigma = measured - predicted, math.sqrt(variances.mean())
     every = slice(None, None, 1 + residuals.size // _MOST_POINTS)
-    x, y = ((each - check.nominal).ravel()[every] for each in (check.predicted, check.measured))
+    x, y = ((each - nominal).ravel()[every] for each in (predicted, measured))
     errors.plot(x, y, ".", ms=2, alpha=0.4, rasterized=True)
     errors.axline((0, 0), slope=1, color=COLOURS[1], lw=1)
     errors.set(xlabel="Error that the twin predicts", ylabel="Error measured")

@@ -32,6 +32,8 @@ from device_profiles.chip_map import STUCK
 _PILOT_WIDTH, _PILOT_READS = 8, 16
 _HEIGHT_READS = 16
 _STUCK_SIGMAS = 5
+_LEAK = 0.05  # of a live cell's gain, that a dead one may keep
+_STRAY = 0.25  # of full scale
 
 
 class _Pair(NamedTuple):
@@ -61,6 +63,8 @@ class Mapping(NamedTuple):
     """The standard error of one cell's gain, as a share of the mean."""
     doubtful: float
     """How many live cells are likely to have so little gain that they pass for dead."""
+    strays: Values
+    """The weights of stuck cells that are neither off nor on."""
 
 
 def first_effort(chip: Declared, regions: Sequence[Region], pilot: Region) -> Effort:
@@ -107,20 +111,25 @@ class Mapper:
         """`scale` corrects the gain that all cells share."""
         solved = {region: self._solve(region, response, scale) for region in self._pairs}
         threshold, mean, error, doubtful = self._dead_threshold([s[0] for s in solved.values()])
-        tiles = []
+        tiles, strays = [], []
         for region, (gains, rests, sums, drives) in solved.items():
             gain = gains.mean(0)
-            is_on = (np.abs(gain) < mean / 2) & (rests > mean / 2)
-            is_off = ~is_on & (np.abs(gain) < threshold)
+            is_stuck = np.abs(gain) < threshold
+            # A cell that is stuck on gives what its output's gain makes of a full weight.
+            full = np.sum(gain * ~is_stuck, 1) / np.maximum(np.sum(~is_stuck, 1), 1)
+            levels = rests / np.where(np.abs(full) > threshold, full, mean)[:, None]
+            is_on, is_off = is_stuck & (levels > 0.5), is_stuck & (levels <= 0.5)
+            is_stray = np.abs(levels - is_on) > max(_STRAY, 2 * threshold / mean)
+            strays.append(levels[is_stuck & is_stray])
             stuck = (is_on * STUCK["stuck_on"] + is_off * STUCK["stuck_off"]).astype(np.int8)
-            held = np.where(is_on, rests, 0)
+            held = np.where(is_on | is_stray, rests, 0)
             offsets = [
                 outputs - (np.where(stuck, held, gain * weights) @ inputs)
                 for outputs, (weights, inputs) in zip(sums, drives, strict=True)
             ]
             heights = self._heights[region.tile]
             tiles.append(Measured(region, gains, np.array(offsets), heights, stuck))
-        return Mapping(tiles, error / mean, doubtful)
+        return Mapping(tiles, error / mean, doubtful, np.concatenate(strays))
 
     def _solve(
         self, region: Region, response: Response, scale: float
@@ -150,14 +159,17 @@ class Mapper:
             )
         # Weighted by itself, the mean is that of the live cells however many are dead.
         mean = max(np.square(gains).mean() - error**2, gains.mean() ** 2) / gains.mean()
-        threshold = mean / 2
-        for _ in range(4):
-            live = gains[np.abs(gains) >= min(threshold, gains.max())]
-            mean, spread = float(live.mean()), float(live.std()) + 1e-9
-            clear = mean - _STUCK_SIGMAS * spread
-            threshold = min(mean / 2, max(_STUCK_SIGMAS * error, clear, mean / 100))
-        chance = ndtr((threshold - mean) / spread) - ndtr((-threshold - mean) / spread)
-        return threshold, mean, error, float(chance * live.size)
+        threshold = min(mean / 2, max(_STUCK_SIGMAS * error, _LEAK * mean))
+        sizes = np.abs(gains)
+        live = gains[sizes >= min(threshold, sizes.max())]
+        centre, spread, lost = live.mean(), live.std() + 1e-9, 0.0
+        for _ in range(4):  # those that pass for dead are missing from the live ones' moments
+            middle = centre * (1 - lost)
+            width = np.sqrt((1 - lost) * (spread**2 + lost * centre**2))
+            lost = ndtr((threshold - middle) / width) - ndtr((-threshold - middle) / width)
+        # Gains need not be normal, so there must also be as many cells just past the threshold.
+        nearby = np.count_nonzero((sizes >= threshold) & (sizes < 2 * threshold))
+        return threshold, mean, error, float(min(lost / (1 - lost) * live.size, 1.5 * nearby))
 
     def _measure_heights(self, region: Region) -> Values:
         """Two readings of how high each neuron goes."""

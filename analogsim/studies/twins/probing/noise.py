@@ -113,9 +113,10 @@ class NoiseProbe:
                 output, read = either, Spread(0, 0, 0, is_seen=False)
         # Noise well under half a step, or far under the rest, is not worth chasing.
         share = 0.06 if self._step else 0.25
-        least = max(self._step / 3, share * math.sqrt(within + max(between, 0)))
+        least = max(0.38 * self._step, share * math.sqrt(within + max(between, 0)))
         negligible = least / math.sqrt(totals[_DENSE][3] / (totals[_DENSE][0] or 1) or 1)
-        settled = output.is_settled(least) and all(s.is_settled(negligible) for s in (read, write))
+        sought = (read, write) if totals[_BETWEEN][2] else (read,)  # unless every cell is stuck
+        settled = output.is_settled(least) and all(each.is_settled(negligible) for each in sought)
         curves = self._sizes, by_size[:count], by_size[count:]
         return Noises(output, read, write, *curves, findings, settled, negligible, least)
 

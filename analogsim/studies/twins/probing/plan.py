@@ -16,6 +16,7 @@ from firmware_bridge.device import Feature
 FIRST_PAIRS, MOST_PAIRS, MOST_ROUNDS = 2, 32, 16
 
 _SPARE = Effort(reads=60_000, writes=300_000)
+_SPARE_OUTPUTS = 64  # a read of more outputs tells more, and costs more
 _FEWEST_OUTPUTS_SAMPLED = 24
 _FEWEST_DEFAULT_CELLS = 128
 _LARGEST_BUDGET = 10**12
@@ -38,6 +39,7 @@ class Plan:
 
     @property
     def sample(self) -> list[Region]:
+        """The shapes of the sample. Once they are mapped, livelier tiles may take their places."""
         return regions.sample_of(self.regions)
 
     @property
@@ -53,7 +55,7 @@ class Plan:
         first, budget, tiles = self.first, self.budget, len(self.regions)
         text = (
             f"Mapping {self.cells:,} cells on {tiles} tile{'s' * (tiles > 1)} of {self.name} takes "
-            f"up to {first.reads:,} reads (input vectors) and {first.writes:,} cell writes"
+            f"up to {first.reads:,} reads (input vectors) and {first.writes:,} writes (weights)"
         )
         if budget != first:
             text += (
@@ -120,7 +122,7 @@ def _plan(chip: Declared, cells: list[Region], works: Sequence[Work], wait_s: fl
     wears = Feature.WRITES_WEAR in features
     plan = Plan(chip.spec.name, cells, Effort(), Effort(), Effort(), pulses, wait_s, wears)
     sample = plan.sample
-    last = validation.check_effort(cells).plus(*(work.effort(chip, sample[0]) for work in works))
+    last = validation.effort(cells).plus(*(work.effort(chip, sample[0]) for work in works))
     first = last.plus(
         mapping.first_effort(chip, cells, sample[0]),
         mapping.pair_effort(chip, cells).times(FIRST_PAIRS),
@@ -128,9 +130,10 @@ def _plan(chip: Declared, cells: list[Region], works: Sequence[Work], wait_s: fl
     if not chip.is_digital:
         once = curves.sweep_effort(sample).plus(noise.round_effort(sample, noise.FEWEST_REPEATS))
         first = first.plus(once.times(plan.first_rounds))
+    widest = max(_SPARE_OUTPUTS, sample[0].outputs)
     # A source-meter takes seconds for a read, and some cells last only so many writes.
     spare = Effort(
-        first.reads if Feature.HOST_SUMS in features else _SPARE.reads,
+        first.reads if Feature.HOST_SUMS in features else _SPARE.reads * _SPARE_OUTPUTS // widest,
         first.writes if wears else max(first.writes, _SPARE.writes),
     )
     return replace(plan, first=first, budget=first.plus(spare), last=last)

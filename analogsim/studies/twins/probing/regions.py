@@ -1,6 +1,6 @@
 """Which cells to measure."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -94,10 +94,13 @@ def under_layers(chip: Chip, layers: Layers) -> list[Region]:
     return [Region(tile, *shape) for tile, shape in sorted(corners.items())]
 
 
-def sample_of(regions: Sequence[Region]) -> list[Region]:
+def sample_of(
+    regions: Sequence[Region], liveliness: Callable[[Region], float] = lambda _: 0
+) -> list[Region]:
     """Enough for what all cells share: their noise and their curves."""
     sample: list[Region] = []
-    for tile, outputs, inputs in sorted(regions, key=lambda each: -each.cells)[:_SAMPLE_REGIONS]:
+    ranked = sorted(regions, key=lambda each: (-each.cells, each.shape, -liveliness(each)))
+    for tile, outputs, inputs in ranked[:_SAMPLE_REGIONS]:
         sample.append(Region(tile, min(outputs, _DEFAULT_SIDE), min(inputs, _DEFAULT_SIDE)))
         if sum(each.cells for each in sample) >= _SAMPLE_CELLS:
             break

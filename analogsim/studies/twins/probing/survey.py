@@ -3,6 +3,7 @@
 import math
 from functools import partial
 
+import numpy as np
 from numpy.random import Generator
 
 from analogsim.studies.twins.findings import Finding, Findings
@@ -12,9 +13,11 @@ from analogsim.studies.twins.probing.fabrication import Fabrication
 from analogsim.studies.twins.probing.meter import Effort, Meter
 from analogsim.studies.twins.probing.patterns import widest_for
 from analogsim.studies.twins.probing.plan import FIRST_PAIRS, MOST_PAIRS, MOST_ROUNDS, Plan
+from analogsim.studies.twins.probing.regions import sample_of
 from analogsim.studies.twins.probing.response import Response
 
 _MOST_REFITS = 3
+_FINE_GAIN_ERROR = 0.03
 _MOST_DOUBTFUL = 0.005  # of the cells
 _CLEAR_GAIN_ERROR = 0.08
 """At which a dead cell and a live one are each six standard errors from the line between them."""
@@ -29,6 +32,10 @@ class Survey:
         for _ in range(FIRST_PAIRS):
             self._mapper.add_pair()
         self.known = self._solve_map()
+        # Roughly, so that the first tiles are kept unless they are clearly worse.
+        self.sample = sample_of(
+            plan.regions, lambda region: round(4 * np.mean(self.known.tile(region).stuck == 0))
+        )
         self.curves: curves.CurveFit | None = None
         self.noises: noise.Noises | None = None
         if not self.chip.is_digital:
@@ -57,19 +64,19 @@ class Survey:
         )
 
     def _find_curves(self) -> None:
-        plan, rounds = self._plan, self._plan.first_rounds
-        sweeps = curves.sweep(self._meter, plan.sample, rounds, self._rng)
+        rounds = self._plan.first_rounds
+        sweeps = curves.sweep(self._meter, self.sample, rounds, self._rng)
         self._step = curves.real_step(self.chip, sweeps)
         fit = self._fit_curves(sweeps)
         more = min(curves.MOST_SWEEPS, int(rounds * (fit.shortfall - 1)))
-        noises = noise.round_effort(plan.sample, noise.FEWEST_REPEATS).times(rounds)
+        noises = noise.round_effort(self.sample, noise.FEWEST_REPEATS).times(rounds)
         # They may have a quarter of what is to spare.
         while more > 0 and not self._affords(
-            curves.sweep_effort(plan.sample).times(4 * more), noises
+            curves.sweep_effort(self.sample).times(4 * more), noises
         ):
             more -= 1
         if more > 0:
-            sweeps += curves.sweep(self._meter, plan.sample, more, self._rng)
+            sweeps += curves.sweep(self._meter, self.sample, more, self._rng)
             fit = self._fit_curves(sweeps)
         # The map was solved as if the chip were straight, and the curves lean on the map.
         for _ in range(_MOST_REFITS):
@@ -93,7 +100,7 @@ class Survey:
         widest = widest_for(self.chip, mapper.cell_error, mapper.output_noise, sigmas=2.5)
         probe = noise.NoiseProbe(self._meter, self.response, self._step, widest, self._rng)
         for _ in range(plan.first_rounds):
-            probe.add_round(plan.sample, self.known, noise.FEWEST_REPEATS)
+            probe.add_round(self.sample, self.known, noise.FEWEST_REPEATS)
         pair = mapping.pair_effort(self.chip, plan.regions, mapper.widest)
         noises = probe.estimate()
         while True:
@@ -104,11 +111,11 @@ class Survey:
                     if self._affords(pair):
                         mapper.add_pair()
                 self.known = self._solve_map()
-            while repeats and not self._affords(noise.round_effort(plan.sample, repeats)):
+            while repeats and not self._affords(noise.round_effort(self.sample, repeats)):
                 repeats //= 2
             has_rounds = probe.rounds < plan.first_rounds + MOST_ROUNDS
             if not noises.is_settled and has_rounds and repeats >= noise.FEWEST_REPEATS:
-                probe.add_round(plan.sample, self.known, repeats)
+                probe.add_round(self.sample, self.known, repeats)
                 noises = probe.estimate()
             if self._meter.spent == spent:
                 break
@@ -121,8 +128,9 @@ class Survey:
         """Whether more pairs would add little. They cannot make up for having few cells."""
         spread, error = self.known.mismatch
         is_sharp = spread.is_seen and error < 0.1 * spread.sigma**2
-        _, gain_error, doubtful = self.known.mapping
-        is_clear = gain_error < _CLEAR_GAIN_ERROR and doubtful < _MOST_DOUBTFUL * self._plan.cells
+        _, gain_error, doubtful, _ = self.known.mapping
+        few_in_doubt = doubtful < _MOST_DOUBTFUL * self._plan.cells or gain_error < _FINE_GAIN_ERROR
+        is_clear = gain_error < _CLEAR_GAIN_ERROR and few_in_doubt
         return is_clear and (is_sharp or spread.is_settled(noises.negligible))
 
     def _add_effective_bits(self, found: Findings, output: Spread) -> None:
