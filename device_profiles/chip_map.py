@@ -70,7 +70,7 @@ class ChipMap:
         counts = np.bincount(np.concatenate([np.empty(0, np.int8), *marks]), minlength=3)
         return {kind: counts[mark] / counts.sum() for kind, mark in STUCK.items() if counts[mark]}
 
-    @property
+    @cached_property
     def sha256(self) -> str:
         return hashlib.sha256(self.content).hexdigest()
 

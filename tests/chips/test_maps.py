@@ -62,6 +62,7 @@ def test_cells_beyond_the_map_are_drawn_and_said_to_be(twin):
         cells = programmed(twin, shape=(50, 60)).read()
     np.testing.assert_allclose(cells[:10, :20], CELLS, atol=1e-6)
     assert_spread(cells[10:][cells[10:] < -0.3], -1, 0.1)
+    assert (programmed(f"process:{twin}", shape=(50, 60)).read() - cells)[10:].std() > 0.1
 
 
 def test_the_keys_still_scale_and_remove_what_was_mapped(twin):

@@ -1,5 +1,6 @@
 """Characterisation, of simulated chips and of stand-ins for boards."""
 
+import re
 import runpy
 import time
 from contextlib import closing, contextmanager
@@ -205,6 +206,77 @@ def test_physics_outside_the_schema_is_a_poor_fit_and_is_named(cause):
     assert all(origin.low is None for origin in twin.profile.provenance.values())
     with pytest.warns(UserWarning, match="poor fit"):
         asim.connect(twin.profile)
+
+
+class Uneven(WriteOnly):
+    """Its second tile, which has a network's last layer, is unlike the first."""
+
+    def __init__(self, on_outputs):
+        super().__init__(small({"array.inputs": 128, "array.tiles": 2}))
+        self._on_outputs = on_outputs
+
+    def multiply(self, tile, *call):
+        sums, clipped = super().multiply(tile, *call)
+        sums = self._on_outputs(sums) if tile else sums
+        return Sums(np.rint(sums).astype(np.int64).clip(-127, 127), clipped)
+
+
+def loud_third(y):
+    return y + np.random.default_rng(y.size).normal(0, 30, y.shape) * (np.arange(y.shape[1]) == 3)
+
+
+@pytest.mark.parametrize(
+    ("fault", "named"),
+    [(loud_third, "Output 3 of tile 1"), (lambda y: y + 0.2 * beside(y), "On tile 1.*crosstalk")],
+)
+def test_a_fault_in_a_few_outputs_is_a_poor_fit_and_is_placed(fault, named):
+    twin = asim.characterize(board(Uneven(fault)), layers=[64, 64, 10], max_reads=4000)
+    assert re.search(named, " ".join(twin.findings.problems))
+
+
+@pytest.mark.parametrize("gains", [0.3, np.r_[-1, 0.3, np.ones(8)]], ids=["weak", "reversed"])
+def test_weak_and_reversed_outputs_are_mapped_and_are_not_dead(gains):
+    chip = board(Uneven(lambda y: y * gains))
+    twin = asim.characterize(chip, layers=[64, 64, 10], max_reads=4000)
+    assert np.count_nonzero(twin.chip_map.tiles[1]["stuck"]) < 5
+    w, x = uniform(10, 65) / 3, np.tile(uniform(8, 65, seed=1), (20, 1, 1)).reshape(-1, 65)
+    real, modelled = (
+        each.program(w, **RAW, tiles=[1])(x).reshape(20, 8, 10).mean(0)
+        for each in (chip, asim.connect(twin.profile))
+    )
+    assert (real - modelled).std() < 0.2 * real.std()
+
+
+def test_a_dead_first_tile_is_not_the_sample():
+    class FirstDead(WriteOnly):
+        def write(self, patch, write_index):
+            super().write(patch._replace(values=patch.values * patch.tile), write_index)
+
+    twin = asim.characterize(board(FirstDead(truth := small({"array.tiles": 2}))))
+    assert_recovered(twin, truth, NOISES)
+    assert twin.facts["reads"] < 10_000
+
+
+def test_a_large_mismatch_is_not_cut_short_by_cells_that_pass_for_dead():
+    truth = profile({"noise.mismatch": 0.4, "noise.write": 0.05}, "generic")
+    twin = asim.characterize(truth, max_reads=3000)
+    assert twin.profile.noise.mismatch == pytest.approx(0.4, rel=0.015)
+    assert twin.profile.provenance["faults.stuck_off"].low < 0.002
+    assert "may be live" in " ".join(twin.findings.unresolved)
+
+
+def test_a_failed_or_interrupted_wait_keeps_the_twin(monkeypatch):
+    chip = asim.connect("reram-ember")
+    twin = asim.characterize(chip, layers=[31, 32], drift_s=[1e7], max_reads=3000)
+    assert "Measuring drift failed" in twin.findings.problems[-1] and twin.profile.noise.write
+
+    def interrupt(_seconds):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(chip, "wait", interrupt)
+    with pytest.raises(KeyboardInterrupt) as stop:
+        asim.characterize(chip, layers=[31, 32], drift_s=[10], max_reads=3000)
+    assert stop.value.twin.profile.noise.write
 
 
 @contextmanager

@@ -23,7 +23,9 @@ class SimulatedBackend:
     board = None
 
     def __init__(self, profile: Profile, seed: int) -> None:
-        self._profile, self._seed = profile, seed
+        # Or a twin would share its draws with the simulated chip that it was measured from.
+        salt = int(profile.chip_map.sha256[:15], 16) if profile.chip_map else 0
+        self._profile, self._seed = profile, seed ^ salt
         self._blocks: WeakSet[SimulatedBlock] = WeakSet()
         self.spec, self.shared = circuit.specification(profile), Shared()
 

@@ -54,8 +54,8 @@ def characterize(
 
     Those are the cells under `layers` (sizes, as for `MLP`, or a network), or whole `tiles`; by
     default, about 32,768 where a small network goes. Reads are input vectors, and writes are of one
-    weight each. `drift_s` gives ages at which to measure drift, and `pulses` asks for the response to
-    pulses. `announce` is given the plan before anything is written, and may raise to stop there.
+    weight each. `drift_s` gives ages at which to measure drift, and `pulses` asks for the response
+    to pulses. `announce` is given the plan before anything is written, and may raise to stop there.
     """
     ages_s, seed = _checked_ages(drift_s), checks.seed_number(seed)
     with opened(chip) as connected:

@@ -17,6 +17,7 @@ from device_profiles.schema import FORMAT
 from device_profiles.writer import profile_text
 
 _DIGITS = 5
+_MOST_ROWS = 30  # of a table that is open, and so keeps the plots off the first screens
 _NAME_CHARACTERS = 64
 
 
@@ -122,7 +123,10 @@ class Twin:
             profile, written["map"] = profile.model_copy(update={"map": paths.map.name}), paths.map
             write_whole(paths.map, self.chip_map.content)
         write_whole(paths.profile, profile_text(profile).encode())
-        first = Section("Verdict", [profile.description, *self.verdict()], table=self.rows())
+        (lead, *more), rows = self.verdict(), self.rows()
+        first = Section(
+            lead, [profile.description, *more], table=rows, folded=len(rows) > _MOST_ROWS
+        )
         sections = [first, *(draw() for draw in self.findings.sections)]
         write_report(paths.report, f"The twin {profile.name}", sections)
         return written
@@ -154,6 +158,10 @@ def _numbers(name: str, value: Any, low: Any, high: Any) -> Iterable[tuple[str, 
         )
         for (size, middle), (_, least), (_, most) in zip(value["points"], *ends, strict=True):
             yield from _numbers(f"{name} at {size:.3g}", middle, least, most)
+    elif isinstance(value, list) and name.startswith("pulse.response"):
+        for index, middle in enumerate(value):
+            label = f"{name} at {2 * index / (len(value) - 1) - 1:.3g}"
+            yield from _numbers(label, middle, low and low[index], high and high[index])
     elif isinstance(value, dict | list):
         age = f" at {value['age_s']:g} s" if isinstance(value, dict) and "age_s" in value else ""
         for part in value if isinstance(value, dict) else range(len(value)):

@@ -10,7 +10,7 @@ from analogsim.studies.statistics import Estimate, mean_interval, share_interval
 from analogsim.studies.twins.findings import Finding, Findings
 from analogsim.studies.twins.measurements import Values
 from analogsim.studies.twins.probing.estimates import CHANCE, Spread, excess_spread, record_mean
-from analogsim.studies.twins.probing.mapping import Mapping, Measured
+from analogsim.studies.twins.probing.mapping import LowTail, Mapping, Measured
 from analogsim.studies.twins.probing.regions import Region
 from device_profiles.chip_map import MOST_SIGMAS, STUCK, ChipMap, Planes
 
@@ -59,7 +59,7 @@ class Fabrication:
         self.findings, self.mapping = Findings(), mapping
         measured = mapping.tiles
         live_counts = np.concatenate([(each.stuck == 0).sum(1) for each in measured])
-        gains = np.hstack([_output_gains(each) for each in measured])[:, live_counts > 0]
+        gains = np.hstack([output_gains_of(each) for each in measured])[:, live_counts > 0]
         self.mismatch = _mismatch(measured, mapping.doubtful)
         shared = self.mismatch.spread.sigma**2 * np.mean(1 / live_counts[live_counts > 0])
         self._scatters = {
@@ -112,7 +112,7 @@ class Fabrication:
     def _draws(self, tile: Measured) -> Planes:
         cells, gains, offsets, heights = self._scatters.values()
         has_live = (tile.stuck == 0).any(1)
-        gain_draws = gains.draws((_output_gains(tile).mean(0) / self._gain - 1) * has_live)
+        gain_draws = gains.draws((output_gains_of(tile).mean(0) / self._gain - 1) * has_live)
         output_gains = self._gain * (1 + gain_draws * gains.spread.used)
         output_gains[np.abs(output_gains) < _LEAST_GAIN] = _LEAST_GAIN
         deviations = (tile.gains.mean(0) / output_gains[:, None] - 1) * (tile.stuck == 0)
@@ -133,7 +133,7 @@ class Fabrication:
 
     def _record_faults(self) -> None:
         findings, stuck = self.findings, [each.stuck for each in self.mapping.tiles]
-        cells, doubtful = sum(each.size for each in stuck), self.mapping.doubtful
+        cells, doubtful = sum(each.size for each in stuck), self.mapping.doubtful.cells
         for kind, mark in STUCK.items():
             count = sum(int((each == mark).sum()) for each in stuck)
             share = share_interval(count, cells, 0.95)
@@ -150,8 +150,8 @@ class Fabrication:
                 findings.bounds[f"faults.{kind}"] = share.high
         if (strays := self.mapping.strays).size:
             findings.notes.append(
-                f"{strays.size} cells are stuck at weights from {strays.min():.2f} to "
-                f"{strays.max():.2f}. A profile has only 0 and 1, so the map has the nearer."
+                f"Cells that are stuck at neither 0 nor 1: {strays.size}, at weights from "
+                f"{strays.min():.2f} to {strays.max():.2f}. The map has the nearer of the two."
             )
         for axis, name in (1, "outputs"), (0, "inputs"):
             wide = [each for each in stuck if each.shape[axis] >= _FEWEST_IN_A_LINE]
@@ -162,7 +162,7 @@ class Fabrication:
                 )
 
 
-def _output_gains(tile: Measured) -> Values:
+def output_gains_of(tile: Measured) -> Values:
     """For each repeat, the mean over an output's live cells."""
     live = tile.stuck == 0
     return np.asarray((tile.gains * live).sum(2) / np.maximum(live.sum(1), 1))
@@ -177,11 +177,11 @@ def _scatter(repeats: Values, also: float = 0.0) -> _Scatter:
     return _Scatter(excess_spread(total, size - 1, error + also, error_df), error + also)
 
 
-def _mismatch(tiles: list[Measured], doubtful: float) -> _Scatter:
+def _mismatch(tiles: list[Measured], tail: LowTail) -> _Scatter:
     """Among the live cells of each output, as a share of that output's gain."""
     squares = fourths = errors = scale = cells = df = 0.0
     for tile in tiles:
-        live, output_gains = tile.stuck == 0, _output_gains(tile)
+        live, output_gains = tile.stuck == 0, output_gains_of(tile)
         deviations = (tile.gains - output_gains[:, :, None])[:, live]
         own_dfs, own_squares = np.maximum(live.sum(1) - 1, 0), np.square(deviations.mean(0))
         squares, fourths = squares + own_squares.sum(), fourths + np.square(own_squares).sum()
@@ -191,7 +191,12 @@ def _mismatch(tiles: list[Measured], doubtful: float) -> _Scatter:
     # Heavy tails, as of transistors in weak inversion, make a variance less certain.
     kurtosis = max(3, cells * fourths / (squares**2 or 1))
     # The cells that pass for dead are the low tail of the live ones.
-    lost = doubtful / (cells + doubtful)
-    total, error = (squares / (scale or 1) + lost) / (1 - lost), errors / (scale or 1) / (1 - lost)
+    lost = tail.cells / (cells + tail.cells)
+    total, error = (
+        (1 - lost) * (squares / (scale or 1) + lost * tail.depth**2),
+        errors / (scale or 1),
+    )
+    total, error = (each / (1 - lost * tail.depth) ** 2 for each in (total, error))
+    kurtosis += 4 * lost * tail.depth**4 / (total**2 or 1)  # and so does a tail that is inferred
     error_df = df * (len(tiles[0].gains) - 1)
     return _Scatter(excess_spread(total, df * 2 / (kurtosis - 1), error, error_df), error)

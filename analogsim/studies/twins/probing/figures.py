@@ -14,6 +14,7 @@ from analogsim.studies.plots import COLOURS, tidied
 from analogsim.studies.report import Section
 from analogsim.studies.twins.measurements import Values
 from analogsim.studies.twins.probing.curves import CurveFit, Trial, regress
+from analogsim.studies.twins.probing.fabrication import output_gains_of
 from analogsim.studies.twins.probing.noise import Noises
 from analogsim.studies.twins.probing.response import Response
 from analogsim.studies.twins.probing.survey import Survey
@@ -95,13 +96,13 @@ def _outputs(survey: Survey) -> Section:
     sigma = math.sqrt(known.mismatch.spread.used**2 + known.mismatch.error)
     _histogram(cells, 100 * np.concatenate(ratios), 100 * sigma)
     cells.set_xlabel("A cell's gain error (%)")
-    gains.plot(100 * (np.concatenate([each.output_gains for each in guesses]) - 1), ".", ms=3)
+    gains.plot(100 * (np.hstack([output_gains_of(each) for each in tiles]).mean(0) - 1), ".", ms=3)
     gains.set(xlabel="Output, tile after tile", ylabel="Gain error (%)")
-    offsets.plot(np.concatenate([each.offsets for each in guesses]), ".", ms=3)
+    offsets.plot(np.hstack([each.offsets for each in tiles]).mean(0), ".", ms=3)
     offsets.set(xlabel="Output, tile after tile", ylabel="Offset")
     text = (
         "The cells' gains within their outputs, against the twin's mismatch with the measurement's "
-        "own error added. Then each output's gain and offset, as the map has them."
+        "own error added. Then each output's gain and offset, as measured."
     )
     return Section("Gains and offsets", [text], figure)
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
-from scipy.special import ndtr
+from scipy.special import ndtr, softmax
 
 from analogsim.errors import AnalogsimError
 from analogsim.studies.twins.measurements import Values
@@ -57,12 +57,19 @@ class Measured:
     stuck: NDArray[np.int8]
 
 
+class LowTail(NamedTuple):
+    """Live cells that are likely to have so little gain that they pass for dead."""
+
+    cells: float
+    depth: float
+    """How far below the others they lie, as a share of the mean gain."""
+
+
 class Mapping(NamedTuple):
     tiles: list[Measured]
     gain_error: float
     """The standard error of one cell's gain, as a share of the mean."""
-    doubtful: float
-    """How many live cells are likely to have so little gain that they pass for dead."""
+    doubtful: LowTail
     strays: Values
     """The weights of stuck cells that are neither off nor on."""
 
@@ -147,7 +154,7 @@ class Mapper:
             drives.append(((first + second) / 2, mean_signs * amplitude))
         return np.array(gains), np.mean(rests, 0), mean_sums, drives
 
-    def _dead_threshold(self, repeats: list[Values]) -> tuple[float, float, float, float]:
+    def _dead_threshold(self, repeats: list[Values]) -> tuple[float, float, float, LowTail]:
         """The gain below which a cell is dead; the mean gain; its error; and `doubtful`."""
         gains = np.concatenate([each.mean(0).ravel() for each in repeats])
         errors = np.concatenate([each.var(0, ddof=1).ravel() / len(each) for each in repeats])
@@ -160,16 +167,7 @@ class Mapper:
         # Weighted by itself, the mean is that of the live cells however many are dead.
         mean = max(np.square(gains).mean() - error**2, gains.mean() ** 2) / gains.mean()
         threshold = min(mean / 2, max(_STUCK_SIGMAS * error, _LEAK * mean))
-        sizes = np.abs(gains)
-        live = gains[sizes >= min(threshold, sizes.max())]
-        centre, spread, lost = live.mean(), live.std() + 1e-9, 0.0
-        for _ in range(4):  # those that pass for dead are missing from the live ones' moments
-            middle = centre * (1 - lost)
-            width = np.sqrt((1 - lost) * (spread**2 + lost * centre**2))
-            lost = ndtr((threshold - middle) / width) - ndtr((-threshold - middle) / width)
-        # Gains need not be normal, so there must also be as many cells just past the threshold.
-        nearby = np.count_nonzero((sizes >= threshold) & (sizes < 2 * threshold))
-        return threshold, mean, error, float(min(lost / (1 - lost) * live.size, 1.5 * nearby))
+        return threshold, mean, error, _low_tail(gains, threshold)
 
     def _measure_heights(self, region: Region) -> Values:
         """Two readings of how high each neuron goes."""
@@ -200,3 +198,18 @@ class Mapper:
         noise, total = idle.var(0, ddof=1).mean(), np.square(driven - idle.mean(0)).mean()
         cells = max(total - noise, total / 20) / np.square(vectors).sum(1).mean()
         return float(np.sqrt(cells)), float(np.sqrt(noise))
+
+
+def _low_tail(gains: Values, threshold: float) -> LowTail:
+    """From the normal curve that, without its part near zero, has the live cells' moments."""
+    sizes, near_zero = np.abs(gains), np.linspace(-threshold, threshold, 33)
+    live = gains[sizes >= min(threshold, sizes.max())]
+    centre, spread, lost, depth = live.mean(), live.std() + 1e-9, 0.0, 0.0
+    for _ in range(6):
+        middle = centre - lost * depth
+        width = np.sqrt((1 - lost) * (spread**2 + lost * depth**2))
+        lost = min(0.5, ndtr((threshold - middle) / width) - ndtr((-threshold - middle) / width))
+        depth = centre - softmax(-np.square((near_zero - middle) / width) / 2) @ near_zero
+    # Gains need not be normal, so there must also be as many cells just past the threshold.
+    nearby = np.count_nonzero((sizes >= threshold) & (sizes < 2 * threshold))
+    return LowTail(float(min(lost / (1 - lost) * live.size, 1.5 * nearby)), float(depth / centre))

@@ -128,7 +128,7 @@ class Survey:
         """Whether more pairs would add little. They cannot make up for having few cells."""
         spread, error = self.known.mismatch
         is_sharp = spread.is_seen and error < 0.1 * spread.sigma**2
-        _, gain_error, doubtful, _ = self.known.mapping
+        _, gain_error, (doubtful, _), _ = self.known.mapping
         few_in_doubt = doubtful < _MOST_DOUBTFUL * self._plan.cells or gain_error < _FINE_GAIN_ERROR
         is_clear = gain_error < _CLEAR_GAIN_ERROR and few_in_doubt
         return is_clear and (is_sharp or spread.is_settled(noises.negligible))

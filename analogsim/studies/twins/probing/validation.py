@@ -49,6 +49,7 @@ def held_out(
         predicted, sums, tile = np.mean(runs, 0), vectors @ weights.T, known.tile(region)
         slopes = response.slopes(predicted, tile.heights)
         doubt = known.doubt("mismatch") * np.square(vectors) @ np.square(weights).T
+        doubt *= np.square(tile.output_gains)
         doubt = np.square(slopes) * (doubt + known.doubt("offset_mismatch"))
         variances = np.var(runs, 0, ddof=1) * (1 + 1 / TWIN_RUNS)
         if variances.mean() < chip.step**2 / 8:
