@@ -6,7 +6,6 @@ FILE holds rows of data/retention.min.csv.gz from github.com/Anjiang-Wei/PBA at 
 """
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -48,11 +47,6 @@ def read(path: Path) -> Readings:
     return read_measurements(path, options)[0]
 
 
-def part(readings: Readings, kept: np.ndarray) -> Readings:
-    columns = "cells", "values", "targets", "ages_s"
-    return replace(readings, **{name: getattr(readings, name)[kept] for name in columns})
-
-
 def compared(profile: device_profiles.Profile, readings: Readings, seed: int) -> pd.DataFrame:
     """The error's mean and spread at each age, in levels: measured, and on a simulated chip."""
     targets = np.zeros(readings.cells.max() + 1)
@@ -61,7 +55,7 @@ def compared(profile: device_profiles.Profile, readings: Readings, seed: int) ->
     array = chip.program(np.tile(targets / FULL_SCALE, (COPIES, 1)), weight_range=1, input_range=1)
     for age_s in np.unique(readings.ages_s):
         chip.wait(age_s - now_s)
-        now_s, seen = age_s, part(readings, readings.ages_s == age_s)
+        now_s, seen = age_s, readings.where(readings.ages_s == age_s)
         real = seen.values - seen.targets
         simulated = FULL_SCALE * array.read()[:, seen.cells] - seen.targets
         rows[age_s] = {
@@ -76,7 +70,7 @@ def compared(profile: device_profiles.Profile, readings: Readings, seed: int) ->
 def split(readings: Readings, seed: int, half: int = 0) -> pd.DataFrame:
     """Fit one half of the cells, 0 or 1, and predict the other."""
     is_fitted = np.random.default_rng(seed).permutation(readings.cells.max() + 1) % 2 == half
-    fitted, others = (part(readings, each[readings.cells]) for each in (is_fitted, ~is_fitted))
+    fitted, others = (readings.where(each[readings.cells]) for each in (is_fitted, ~is_fitted))
     twin = Twin("half", SOURCE, fit_cells([fitted], full_scale=FULL_SCALE, seed=seed))
     return compared(twin.profile, others, seed).assign(poor=twin.is_poor)
 

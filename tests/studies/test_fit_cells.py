@@ -14,6 +14,7 @@ from analogsim.studies.twins.fitting import selection
 from analogsim.studies.twins.fitting.bins import Places
 from analogsim.studies.twins.fitting.cells import fit_cells
 from analogsim.studies.twins.fitting.model import Domain, Model, Size
+from analogsim.studies.twins.fitting.wild import screened
 from analogsim.studies.twins.measurements import Readings
 from analogsim.studies.twins.probing import drift
 from analogsim.studies.twins.twin import Twin
@@ -177,7 +178,68 @@ def test_with_no_age_zero_the_profile_holds_from_the_first_reading():
     keys, ages_s = {"noise.write": 0.01, "ageing.relaxation": rows}, (1, 100, 1e4)
     found = fit_cells([measured(keys, ages_s, 3000)])
     assert says(found.unresolved, "The first readings are at 1 s")
+    assert says(found.unresolved, "Later times in the file are the profile's ages")
     assert_alike(profile(keys), twin(found).profile, ages_s, LEVELS)
+
+
+def textbook(cells=200, times_s=(1, 10, 1e3, 1e5)):
+    """On target at the first read, and a power of the time since the write."""
+    targets, powers = np.resize(LEVELS, cells), 0.05 + 0.01 * normal(cells, seed=1)
+    values = (targets + 0.02 * normal(cells)) * (np.array(times_s)[:, None] / times_s[0]) ** -powers
+    return readings_of(values[:, None], targets, times_s)
+
+
+TEXTBOOK = {"ageing.drift": 0.05, "ageing.drift_spread": 0.01, "ageing.start_s": 1.0}
+
+
+@pytest.mark.parametrize("has_targets", [True, False])
+def test_new_cells_are_as_first_read_and_may_wait_for_the_files_last_time(has_targets):
+    found = fit_cells([textbook() if has_targets else replace(textbook(), targets=None)])
+    writing = {"noise.write": 0.02} if has_targets else {}
+    assert_recovered(found, TEXTBOOK | writing, ["ageing.longest_s"])
+    assert says(found.unresolved, "is an age of t - 1 s") == has_targets
+    new, old = simulated(twin(found).profile, np.ones(2000), (0, 1e5), 0).mean((1, 2))
+    assert (new, old) == pytest.approx((1, 0.566), abs=0.01)
+
+
+def test_a_few_wild_readings_are_named_and_change_nothing():
+    clean = textbook()
+    values = clean.values.copy()
+    values[[7, 201, 402, 603, 799]] = -999, 0, 0, 0, 10 * values[799]
+    with pytest.warns(UserWarning, match="left out 5 rows far from the same cell's.*at row 8"):
+        found = fit_cells([replace(clean, values=values)])
+    assert_recovered(found, TEXTBOOK | {"noise.write": 0.02}, ["ageing.longest_s"])
+    assert says(found.notes, "left out 5 rows")
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "words"),
+    [
+        ("targets", 5, "whose target is far above"),
+        ("targets", 0.05, "far from those of like"),
+        ("values", -999, "far from those of like"),
+    ],
+)
+def test_a_stray_row_sets_neither_the_scale_nor_the_noise(column, value, words):
+    readings = written(0.01 * normal(300))
+    getattr(readings, column)[4] = value
+    with pytest.warns(UserWarning, match=f"left out 1 row {words}.*at row 5"):
+        found = fit_cells([readings])
+    assert_recovered(found, {"noise.write": 0.01})
+    assert says(found.notes, "Full scale is 1.")
+
+
+def test_stuck_cells_failures_real_tails_and_a_true_high_target_are_not_wild():
+    readings, notes = textbook(), []
+    readings.values[readings.cells == 2] = 0
+    readings.values[readings.cells == 3] = 1
+    readings.values[(readings.cells == 5) & (readings.ages_s > 10)] = 0
+    tailed = written(0.005 * np.random.default_rng(0).standard_t(4, 3000))
+    high = written(0.01 * normal(100), [3, *np.resize(LEVELS, 99)])
+    for each in readings, tailed, high:
+        assert len(screened(each, notes).values) == len(each.values)
+    assert len(notes) == 1
+    assert says(notes, "kept 1 row whose target is over twice the others'")
 
 
 def test_sources_with_no_targets_and_no_times_each_give_what_they_can():
@@ -286,7 +348,6 @@ def test_the_simplest_model_is_kept_unless_another_is_clearly_better():
     [
         ({"targets": None}, {}, "has no targets, and one reading of each cell"),
         ({"ages_s": np.full(30, -1.0)}, {}, "an age in a simulation, in seconds, is -1"),
-        ({"targets": np.full(30, 1e6)}, {}, "in the same unit"),
         ({"targets": np.zeros(30)}, {}, "every target is 0"),
         ({"targets": np.full(30, -1.0)}, {"mapping": "pair"}, "needs conductances"),
         ({}, {"mapping": "triple"}, "use one of pair, offset"),
@@ -297,12 +358,6 @@ def test_the_simplest_model_is_kept_unless_another_is_clearly_better():
 def test_what_cannot_be_fitted_is_refused(change, options, words):
     with refused(words):
         fit_cells([replace(written(0.01 * normal(30)), **change)], **options)
-
-
-def test_sources_must_share_a_unit():
-    readings = written(0.01 * normal(30))
-    with refused("give both a unit"):
-        fit_cells([readings, replace(readings, unit="S")])
 
 
 @settings(max_examples=12)

@@ -1,4 +1,5 @@
 import gzip
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -169,6 +170,8 @@ def test_a_file_without_units_or_a_header_keeps_its_own_numbers(read):
         ({"target": CELL // 4, "conductance (uS)": G}, {}, "do not follow.*--target-unit"),
         ({"target": TARGET, "conductance": G / 1e6}, {}, "do not follow"),
         ({"target (mS)": TARGET, "conductance (uS)": G}, {}, "do not follow"),
+        ({"target": TARGET, "conductance": np.resize(G[::16], 96)}, {}, "do not rise with"),
+        ({"level": CELL // 4, "cell": CELL % 4, "G (uS)": G}, {}, '"level", which explains 100%'),
         ({"target (uS)": TARGET, "current (uA)": G}, {}, "give --read-voltage"),
         ({"target": TARGET, "conductance (mho/m)": G}, {}, 'unknown unit "mho/m"'),
         ({"target": TARGET, "conductance (ohm)": G}, {}, "name the column with --resistance"),
@@ -246,6 +249,28 @@ def test_cells_are_named_by_several_columns_or_inferred_where_that_is_plain(read
     assert_array_equal(found.cells, np.arange(96))
     assert says(found, "each row is taken as a separate cell")
     assert_array_equal(read(by_age[::4].to_csv(index=False)).cells, np.tile(np.arange(6), 4))
+
+
+def test_a_list_of_targets_that_is_repeated_at_each_age_is_of_the_same_cells(read):
+    targets, errors = np.tile(TARGET, 2), np.tile(G - TARGET, 2)
+    columns = {"target": targets, "conductance": targets + errors, "time": np.repeat([1, 9], 96)}
+    assert_array_equal(read(columns).cells, np.tile(np.arange(96), 2))
+
+
+def test_trials_are_writes_and_a_column_that_explains_nothing_is_passed_over(read):
+    columns = {"cell": CELL, "target": TARGET, "conductance": G}
+    assert_array_equal(read(columns | {"trial": np.arange(96) % 4}).cells, np.arange(96))
+    assert_array_equal(read(columns | {"probe": np.arange(96) % 4}).cells, CELL)
+
+
+def test_retention_may_have_a_column_for_each_cell(read):
+    for name in "dev{} (uS)", "Cell {} [uS]", "W{} (uS)":
+        cells = {name.format(cell): G[cell == CELL] for cell in range(24)}
+        found = read({"time (s)": AGE[:4]} | cells)
+        assert_clean(replace(found, targets=TARGET / 1e6))
+        assert found.targets is None
+    with refused("call those cell 1, cell 2"):
+        read({"time": AGE, "left": G, "right": G})
 
 
 def test_repeated_reads_need_to_show_their_cells(read):

@@ -1,6 +1,7 @@
 """Measurements of single cells, from a file or a chip. Every number in them is finite."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +23,13 @@ class Readings:
     ages_s: Values | None
     notes: tuple[str, ...] = ()
     """What was left out or assumed in reading them."""
+    lines: NDArray[np.int64] | None = None
+    """Where each row is in its file."""
+
+    def where(self, kept: NDArray[np.bool_]) -> "Readings":
+        columns = {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+        chosen: dict[str, Any] = {name: each[kept] for name, each in columns.items()}
+        return replace(self, **chosen)
 
 
 @dataclass(frozen=True)

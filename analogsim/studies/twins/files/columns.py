@@ -33,7 +33,7 @@ _PATTERNS = {
     "|(pulse|write) ?(voltage|v)|(voltage|v) ?(pulse|write)",
     "cell": f"(cell|device|dev|dut|synapse|address|addr){_NUMBERED}|id",
     "line": "row|wl|word ?line|col|column|bl|bit ?line",
-    "group": f"(chip|die|wafer|array|tile|cycle|ramp|trace|run){_NUMBERED}",
+    "group": f"(chip|die|wafer|array|tile|cycle|ramp|trace|run|trial|iteration|attempt){_NUMBERED}",
     "repeat": f"(read|repeat|rep){_NUMBERED}",
 }
 _LETTERS = {"g": "conductance", "r": "resistance", "i": "current"}
@@ -50,13 +50,13 @@ def known_names(options: FileOptions) -> Callable[[list[str]], int]:
             return 0
         names = (split_name(cell)[0] for cell in cells)
         is_unit = ("v", "g", "read", "cell", "device")  # as a row of units or of data may hold
-        found = sum(name in named or bool(_role(name)) for name in names if name not in is_unit)
+        found = sum(name in named or bool(role_of(name)) for name in names if name not in is_unit)
         return found or sum(cell.casefold() in named for cell in cells)
 
     return count
 
 
-def _role(name: str) -> str | None:
+def role_of(name: str) -> str | None:
     return next((role for role, form in _PATTERNS.items() if re.fullmatch(form, name)), None)
 
 
@@ -119,7 +119,7 @@ def _found(table: Table, free: list[int]) -> Roles:
     others = []
     for column in free:
         name, unit = table.names[column], table.units[column]
-        role = _role(name)
+        role = role_of(name)
         if name in ("seconds", "minutes", "hours", "days") and time_unit(name):
             role, table.units[column] = "time", name
         if role:

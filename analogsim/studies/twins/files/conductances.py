@@ -17,6 +17,7 @@ Volts = Values | float | None
 _BASE = {"resistance": Unit("resistance", 1.0, "ohm"), "current": Unit("current", 1.0, "A")}
 _LIKELY = [unit for text in ("S", "mS", "uS", "nS", "ohm", "kohm") if (unit := reading_unit(text))]
 _MOST_S = 0.1
+_FEWEST_ROWS = 5
 # How many times larger or smaller than their targets readings may be: with both units stated, with
 # one taken to be the other's, and with one taken to be a third.
 _STATED, _SHARED, _OTHER = 10.0, 2.0, 1.25
@@ -149,6 +150,12 @@ def with_targets(
         targets = _upright(targets, volts) if theirs.quantity else targets
         values = _upright(values, volts) if targets.min() >= 0 or own.quantity else values
         if _agree(values[is_young], targets[is_young], factor):
+            if _are_unrelated(values[is_young], targets[is_young]):
+                raise table.error(
+                    f"has readings in {label} that do not rise with the targets in "
+                    f"{table.label(*ends)}; check that both are the right columns, and that "
+                    "neither was sorted without the other"
+                )
             for name, said, taken in (label, unit, own), (table.label(*ends), aim, theirs):
                 if said is None and taken.quantity:
                     table.note(f"no unit is given for {name}; the sizes suit {taken.text}.")
@@ -192,3 +199,16 @@ def _agree(values: Values, targets: Values, factor: float) -> bool:
     aimed = np.abs(targets) >= _size(targets)
     wanted, seen = np.median(np.abs(targets[aimed])), np.median(np.abs(values[aimed]))
     return bool(not wanted or wanted / factor <= seen <= wanted * factor)
+
+
+def _are_unrelated(values: Values, targets: Values) -> bool:
+    """Whether the higher targets' readings surely rise by little of what those targets do."""
+    is_high = targets > np.clip(targets.mean(), *np.quantile(targets, [0.1, 0.9]))
+    if min(is_high.sum(), (~is_high).sum()) < _FEWEST_ROWS:
+        return False
+    # Clipped, so that no wild row counts for much.
+    values, targets = (np.clip(v, *np.quantile(v, [0.05, 0.95])) for v in (values, targets))
+    rise, due = (each[is_high].mean() - each[~is_high].mean() for each in (values, targets))
+    error = np.sqrt(sum(values[half].var() / half.sum() for half in (is_high, ~is_high)))
+    gain = min(1, _size(values) / (_size(targets) or 1))
+    return bool(rise <= 3 * error and rise + 3 * error < gain * due)

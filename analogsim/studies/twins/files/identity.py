@@ -55,7 +55,9 @@ def each_write(table: Table, cells: Codes, targets: Values | None, ages: Values 
     return cells
 
 
-def inferred_cells(order: Values, targets: Values | None) -> tuple[Codes, str] | None:
+def inferred_cells(
+    order: Values, values: Values, targets: Values | None
+) -> tuple[Codes, str] | None:
     """From rows' ages or read numbers, with the reason, if the rows can be read in only one way."""
     starts = np.r_[True, order[1:] <= order[:-1]]
     runs = np.cumsum(starts) - 1
@@ -70,7 +72,23 @@ def inferred_cells(order: Values, targets: Values | None) -> tuple[Codes, str] |
         is_once = numbered(cells, order).max() + 1 == len(order)
         if is_once and cells.any() and 1 < np.bincount(cells).max() == numbered(order).max() + 1:
             return cells, "each target, which has one row for each value of {},"
+        if (places := _places_in_passes(order, values, targets)) is not None:
+            return places, "each place in the list of targets that is repeated as {} rises"
     return None
+
+
+def _places_in_passes(order: Values, values: Values, targets: Values) -> Codes | None:
+    """If the same targets are listed at each age, and each place keeps its error."""
+    passes = numbered(order)
+    places, count = counted(np.ones(len(order), bool), passes) - 1, passes.max() + 1
+    if count < 2 or np.ptp(np.bincount(passes)) or numbered(places, targets).max() > places.max():
+        return None
+    if 2 * len(np.unique(targets)) > places.max() + 1:  # no other cells would have this list
+        return places
+    shares = pd.Series(values).groupby([passes, targets]).rank(pct=True)
+    ranks = (shares - shares.groupby([passes, targets]).transform("mean")).to_numpy()
+    kept = (ranks * previous(ranks, places))[passes > 0]
+    return places if kept.mean() > (0.2 + 3 / np.sqrt(kept.size)) * np.mean(ranks**2) else None
 
 
 def note_absences(table: Table, rows: NDArray[np.intp], cells: Codes, ages: Values) -> None:

@@ -5,9 +5,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from analogsim.errors import AnalogsimError
 from analogsim.files import user_path
-from analogsim.studies.twins.files.columns import Roles, find_roles, known_names, reading_role
+from analogsim.studies.twins.files.columns import (
+    QUANTITIES,
+    Roles,
+    find_roles,
+    known_names,
+    reading_role,
+    role_of,
+)
+from analogsim.studies.twins.files.devices import device_columns, read_devices
+from analogsim.studies.twins.files.identity import numbered
 from analogsim.studies.twins.files.options import COLUMN_OPTIONS, FileOptions, flag
 from analogsim.studies.twins.files.pulsed import holds_pulses, read_traces
 from analogsim.studies.twins.files.rows import sort_rows
@@ -15,10 +26,12 @@ from analogsim.studies.twins.files.table import Table
 from analogsim.studies.twins.files.units import time_unit
 from analogsim.studies.twins.files.wide import counts_rows, read_ramps, refuse_other_tables
 from analogsim.studies.twins.files.written import read_cells
+from analogsim.studies.twins.fitting.rows import means
 from analogsim.studies.twins.measurements import Readings, Traces
 
 Files = str | Path | Sequence[str | Path]
 
+_ROWS_PER_LEVEL, _LEAST_LEFT = 5, 0.5  # with so many rows, chance explains a fifth of the variance
 _ROLES_OF = {
     read_cells: ("target", "time", "cell", "operation", "voltage"),
     read_traces: ("pulse", "direction", "cell", "group", "operation", "voltage"),
@@ -58,6 +71,8 @@ def read_measurements(files: Files, options: FileOptions | None = None) -> list[
 
 def _read(table: Table, roles: Roles) -> Readings | Traces:
     role = reading_role(roles)
+    if role is None and (devices := device_columns(table, roles)):
+        return read_devices(table, roles["time"][0], devices)
     if role is None or "up" in roles or "down" in roles:
         refuse_other_tables(table, roles)
         table.load()
@@ -74,6 +89,7 @@ def _read(table: Table, roles: Roles) -> Readings | Traces:
     measured = read(table, roles, role, rows)
     if isinstance(measured, Readings):
         _refuse_missed(table, measured, unknown)
+        _refuse_false_repeats(table, measured, unknown)
     needed = {role, "repeat", "ignore", *_ROLES_OF[read], *(["group"] if "cell" in roles else [])}
     table.used -= set(COLUMN_OPTIONS) - needed
     taken = {column for each in needed for column in roles.get(each, ())}
@@ -98,3 +114,26 @@ def _refuse_missed(table: Table, found: Readings, unknown: list[int]) -> None:
                     f"has {table.label(column)}, which may be the {role}; name it with --{role}, "
                     "or with --ignore if it is not"
                 )
+
+
+def _refuse_false_repeats(table: Table, found: Readings, unknown: list[int]) -> None:
+    """Readings that follow a column of any name are no repeats, and their spread is no noise."""
+    # Another form of the reading follows it too.
+    columns = [c for c in unknown if role_of(table.names[c]) not in QUANTITIES]
+    if not columns or found.lines is None:
+        return
+    visits = found.cells if found.ages_s is None else numbered(found.cells, found.ages_s)
+    gaps = found.values - means(visits, found.values)[visits]
+    freedom, rows = len(visits) - visits.max() - 1, np.searchsorted(table.lines, found.lines)
+    for column in columns:
+        levels = numbered(table.identities(column)[rows])
+        if freedom < _ROWS_PER_LEVEL * max(levels.max(), 4):
+            continue
+        left = np.sum((gaps - means(levels, gaps)[levels]) ** 2)
+        if left < _LEAST_LEFT * (total := np.sum(gaps**2)):
+            raise table.error(
+                f"has {table.label(column)}, which explains {1 - left / total:.0%} of the "
+                "variance among a cell's readings, so they are not repeated reads. If it holds "
+                "the targets or times, name it with --target or --time; if it tells writes apart, "
+                "add it to --cell; or pass over it with --ignore"
+            )

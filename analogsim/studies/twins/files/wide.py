@@ -40,7 +40,8 @@ def _unknown(table: Table, reason: str) -> AnalogsimError:
     return table.error(
         f"has no column that is known to hold the readings: {reason}. Found: {found}. Needed: a "
         "conductance, resistance or current, with a target, time, cell or pulse number; name them "
-        "with --conductance, --target, --time and so on. For a column a ramp, use --up and --down"
+        "with --conductance, --target, --time and so on. For a column a ramp, use --up and --down. "
+        "For retention with a column a cell, call those cell 1, cell 2 and so on, beside the time"
     )
 
 
@@ -55,7 +56,7 @@ def read_ramps(table: Table, roles: Roles) -> Traces:
     if not table.has_header and [each[0] for each in columns.values()] == [*range(len(columns))]:
         for span in spans.values():  # pandas' names for the columns of an array
             span[0] = False
-    values, scale = _converted(table, columns, spans)
+    values, scale = converted_columns(table, columns, spans)
     named = {c: told.get(c) or direction_of(table.names[c]) for c in values}
     if not all(named.values()):
         _refuse_settings(table, values)
@@ -108,10 +109,10 @@ def counts_rows(table: Table) -> bool:
     return table.numbers(0)[0] in (0, 1, step)
 
 
-def _converted(
-    table: Table, columns: dict[int, Values], spans: dict[int, Mask]
+def converted_columns(
+    table: Table, columns: dict[int, Values], spans: dict[int, Mask], label: str = "the ramps"
 ) -> tuple[dict[int, Values], str]:
-    """Each ramp without its empty end, and with NaN for each reading that is left out."""
+    """Each column without its empty end, and with NaN for each reading that is left out."""
     kinds = {kind for c in columns for kind in QUANTITIES[:3] if re.search(kind, table.names[c])}
     role = kinds.pop() if len(kinds) == 1 else "reading"
     units = {c: stated_unit(table, c, "unit", role) for c in columns}
@@ -125,7 +126,7 @@ def _converted(
         raise table.error("has no usable readings; fill in its gaps")
     raw = [(units[c] or OWN).to_si(columns[c][good[c]]) for c in columns]
     base, volts = unit and unit._replace(size=1.0), read_volts(table, role, unit)
-    joined, scale = conductances(table, Source("the ramps", np.concatenate(raw), base, role, volts))
+    joined, scale = conductances(table, Source(label, np.concatenate(raw), base, role, volts))
     ramps = {}
     parts = np.split(joined, np.cumsum([len(each) for each in raw])[:-1])
     for column, part in zip(columns, parts, strict=True):

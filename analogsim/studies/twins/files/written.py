@@ -29,7 +29,7 @@ def read_cells(table: Table, roles: Roles, role: str, rows: Rows) -> Readings:
         _apply_writes(table, numbers, aims, timed, cells, rows)
         cells = identity.numbered(cells, identity.counted(rows.is_write, cells))
     source, kept = read_source(table, roles, role, rows, numbers | names)
-    ages_s = _ages_s(table, timed[0], numbers[timed[0]], kept) if timed else None
+    ages_s = read_ages_s(table, timed[0], numbers[timed[0]], kept) if timed else None
     targets = None
     if aims:
         is_young = kept[kept] if ages_s is None else ages_s <= np.quantile(ages_s, 0.1)
@@ -44,10 +44,10 @@ def read_cells(table: Table, roles: Roles, role: str, rows: Rows) -> Readings:
         cells = identity.each_write(table, cells, targets, ages_s)
         _note_repeats(table, naming, cells, ages_s)
     else:
-        cells = _unnamed_cells(table, roles, kept, targets, ages_s)
+        cells = _unnamed_cells(table, roles, kept, values, targets, ages_s)
     if ages_s is not None:
         identity.note_absences(table, np.flatnonzero(kept), cells, ages_s)
-    return Readings(table.path.name, scale, cells, values, targets, ages_s)
+    return Readings(table.path.name, scale, cells, values, targets, ages_s, lines=table.lines[kept])
 
 
 def _apply_writes(
@@ -71,7 +71,7 @@ def _apply_writes(
             table.note("ages are counted from the time of each cell's last write.")
 
 
-def _ages_s(table: Table, column: int, times: Values, kept: Mask) -> Values:
+def read_ages_s(table: Table, column: int, times: Values, kept: Mask) -> Values:
     unit = stated_unit(table, column, "time_unit")
     if unit is None:
         table.note(f"{table.label(column)} has no unit; it is taken to be seconds.")
@@ -97,14 +97,19 @@ def _note_repeats(table: Table, naming: list[int], cells: Codes, ages_s: Values 
 
 
 def _unnamed_cells(
-    table: Table, roles: Roles, kept: Mask, targets: Values | None, ages_s: Values | None
+    table: Table,
+    roles: Roles,
+    kept: Mask,
+    values: Values,
+    targets: Values | None,
+    ages_s: Values | None,
 ) -> Codes:
     orders = [(roles["time"][0], ages_s)] if ages_s is not None else []
     for column in roles.get("repeat", ()):
         counts = table.numbers(column, np.zeros_like(kept))[kept]
         orders += [(column, counts)] if np.isfinite(counts).all() else []
     for column, order in orders:
-        if found := identity.inferred_cells(order, targets):
+        if found := identity.inferred_cells(order, values, targets):
             reason = found[1].format(table.label(column))
             table.note(f"no column names the cells, so {reason} is taken as one cell.")
             return found[0]

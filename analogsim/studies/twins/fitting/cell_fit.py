@@ -19,14 +19,18 @@ from analogsim.studies.twins.measurements import Values
 _MOST_ROUNDS, _SAMPLE_ROWS = 3, 20_000
 _SLIGHT_VARIANCE = 0.001  # as a share of a visit's
 _POINT_GAP, _ROW_GAP = 0.005, 0.2  # the least, in size and in the logarithm of the age
+_MOST_STRETCH = 2  # of ages that count from a first reading, and not from the write
 WRITE_KEYS = {"write": "noise.write", "write_shift": "cells.write_shift"}
 _AGEING_TERMS = ("drift", "drift_spread", "start_s", "leak_s")
 
 
 class CellFit:
-    def __init__(self, rows: Rows, seed: int, *, has_floor: bool = False) -> None:
+    def __init__(
+        self, rows: Rows, seed: int, *, has_floor: bool = False, last_s: float = 0
+    ) -> None:
+        """`last_s` is the sources' last time, which the profile should hold for as an age."""
         self.rows, self._binning = rows, Binning(rows, seed)
-        self._domain = replace(_domain(self._binning), has_floor=has_floor)
+        self._domain = replace(_domain(self._binning, last_s), has_floor=has_floor)
         self._choices: dict[str, Choice] = {}
         self.read: Estimates | None = None
         """The fit to the repeats, if there are any. Their noise is its term `write`."""
@@ -51,7 +55,8 @@ class CellFit:
         if not known.all():
             found.unresolved.append(
                 "Where there are no targets, each cell's first reading stands for its target and "
-                "for age 0, so those readings say nothing of write error or stuck cells."
+                "for age 0, from which its other ages are counted. Those readings say nothing of "
+                "write error or stuck cells."
             )
         if self.read is None:
             key = "noise.write" if known.any() else "ageing.relaxation"
@@ -88,9 +93,14 @@ class CellFit:
                 "those ages, and is a guess between them."
             )
         if domain.is_anchored:
+            first_s, later = domain.ages_s[0], "Later times in the file are the profile's ages."
+            if fit.model.origin_s:
+                later = (
+                    f"That is its age 0, so a time of t in the file is an age of t - {first_s:g} s."
+                )
             found.unresolved.append(
-                f"The first readings are at {domain.ages_s[0]:.3g} s, so relaxation before then "
-                "is counted as write error, and younger cells are extrapolated."
+                f"The first readings are at {first_s:g} s, so any change before then is counted "
+                f"as write error, and the profile's new cells are as they were then. {later}"
             )
         if "spread" in fit.model.parts:
             found.unresolved.append(
@@ -172,7 +182,7 @@ class CellFit:
         return {key: float(np.abs(ends).max())} if len(ends) > 1 else {}
 
 
-def _domain(binning: Binning) -> Domain:
+def _domain(binning: Binning, last_s: float) -> Domain:
     """The outermost points and rows lie at the ends of the readings, and not of the bins."""
     rows, (targets, ages_s, written) = binning.rows, binning.places
     sizes, aged = np.abs(rows.targets), rows.ages_s[rows.ages_s > 0]
@@ -185,6 +195,7 @@ def _domain(binning: Binning) -> Domain:
     if aged.size:
         aged = np.r_[aged.min(), aged.max(), ages_s[ages_s > 0]]
         aged = aged[_thinned_places(np.log(aged), _ROW_GAP)]
+        aged[-1] = np.clip(last_s, aged[-1], _MOST_STRETCH * aged[-1])
     is_anchored = bool(written.any() and ages_s[written].all())
     return Domain(_thinned(sizes, gap), aged, is_anchored)
 

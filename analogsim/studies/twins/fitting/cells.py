@@ -9,9 +9,10 @@ from analogsim.errors import AnalogsimError
 from analogsim.studies.twins.findings import Finding, Findings
 from analogsim.studies.twins.fitting.cell_fit import WRITE_KEYS, CellFit
 from analogsim.studies.twins.fitting.estimates import curves
-from analogsim.studies.twins.fitting.rows import Rows, gathered
-from analogsim.studies.twins.fitting.stuck import without_stuck
-from analogsim.studies.twins.measurements import Readings, Values
+from analogsim.studies.twins.fitting.rows import Rows, first_of, gathered, grid_step
+from analogsim.studies.twins.fitting.stuck import find_stuck
+from analogsim.studies.twins.fitting.wild import screened
+from analogsim.studies.twins.measurements import Readings
 
 MAPPINGS = ("pair", "offset")
 
@@ -29,16 +30,27 @@ def fit_cells(
     """
     if mapping is not None:
         checks.choice("mapping", mapping, MAPPINGS)
+    found = Findings()
+    readings = [screened(each, found.notes) for each in readings]
     rows, scale = gathered(readings, full_scale)
     if mapping and (lowest := rows.targets[rows.baselines == 0].min(initial=0)) < 0:
         raise AnalogsimError(
             f"mapping is {mapping!r}, which needs conductances, and a target is "
             f"{lowest * scale:g}; omit it for signed cells"
         )
-    step, unit = _step(rows.values), f" {readings[0].unit}".rstrip()
-    rows, stuck = without_stuck(rows, step)
-    fit = CellFit(rows, checks.seed_number(seed), has_floor=mapping is not None)
-    found = Findings(notes=[_range_note(rows, scale, unit)])
+    step, unit = grid_step(rows.values), f" {readings[0].unit}".rstrip()
+    is_stuck, stuck = find_stuck(rows, step)
+    for number, each in enumerate(readings):
+        if (chosen := is_stuck & (rows.sources == number)).any():
+            first = first_of(each, rows.places[chosen])
+            stuck.notes.append(
+                f"{each.source}: stuck cells, {np.unique(rows.cells[chosen]).size:,} in all, were "
+                f"left out of the other fits; the first is at {first}."
+            )
+    rows = rows.where(~is_stuck)
+    last_s = max((each.ages_s.max() for each in readings if each.ages_s is not None), default=0)
+    fit = CellFit(rows, checks.seed_number(seed), has_floor=mapping is not None, last_s=last_s)
+    found.notes.append(_range_note(rows, scale, unit))
     for part in fit.writing(), stuck, fit.ageing(), fit.quality([r.source for r in readings], step):
         found.add(part)
     found.add(_mapped(fit, mapping, found))
@@ -49,16 +61,6 @@ def fit_cells(
             "and is counted in it."
         )
     return found
-
-
-def _step(values: Values) -> float:
-    """That of the grid that the readings lie on, or 0 if it is too fine to matter."""
-    gaps = np.diff(distinct := np.unique(values))
-    if not 2 < distinct.size < values.size / 2 or gaps.min() < 1e-4:
-        return 0.0
-    steps = gaps / gaps.min()
-    is_grid = np.abs(steps - steps.round()).max() < 0.05 and np.median(steps) < 1.5
-    return float(gaps.min()) if is_grid else 0.0
 
 
 def _range_note(rows: Rows, scale: float, unit: str) -> str:

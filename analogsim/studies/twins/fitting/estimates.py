@@ -55,7 +55,8 @@ class Estimates:
             for table in tables:
                 table.append({"age_s": rounded_up(age_s)})
             for name in model.rows if number or not model.domain.is_anchored else ():
-                ends = curves(model.points[name], self.at(name, model.points[name], age_s))
+                points = model.points[name]
+                ends = curves(points, self.at(name, points, age_s + model.origin_s))
                 for table, end in zip(tables, ends, strict=True):
                     table[-1][name] = end
         return Finding(*tables)  # type: ignore[arg-type]

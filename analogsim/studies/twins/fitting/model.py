@@ -43,7 +43,7 @@ class Domain:
     ages_s: Values
     """Where relaxation may have its rows."""
     is_anchored: bool = False
-    """Whether relaxation starts from nothing at its first row, there being no age 0."""
+    """Whether new cells are as at the first of those ages, there being no age 0."""
     has_floor: bool = False
     """Whether cells are conductances, which stop at zero."""
 
@@ -51,6 +51,10 @@ class Domain:
 class Model:
     def __init__(self, terms: Terms, domain: Domain) -> None:
         self.domain = domain
+        # Relaxation can wait for the first reading. Drift and a leak start with a profile's age 0.
+        starts_late = domain.is_anchored and terms.keys() & {"drift", "leak_s"}
+        self.origin_s = float(domain.ages_s[0]) if starts_late else 0.0
+        """The time since the write at which the profile's age is 0."""
         # Points crowd toward zero, where real cells' curves bend most.
         self.points = {name: _spaced(domain.sizes, n.points, 1.3) for name, n in terms.items()}
         self.rows = {
@@ -92,13 +96,14 @@ class Model:
             mean, variance = _floored(size + sum(shifts), variance)
         else:
             mean = size + sum(np.maximum(shift, -size) for shift in shifts)
+        ages_s = self._ages_s(places.ages_s)
         if "drift" in values:
-            term = np.log1p(places.ages_s / np.exp(values.get("start_s", zero)))
+            term = np.log1p(ages_s / np.exp(values.get("start_s", zero)))
             exponent = values["drift"], values.get("drift_spread")
             kept, square = _decay(*exponent, term), _decay(*exponent, 2 * term)
             mean, variance = mean * kept, variance * square + mean**2 * (square - kept**2)
         if "leak_s" in values:
-            kept = np.exp(-places.ages_s / np.exp(values["leak_s"]))
+            kept = np.exp(-ages_s / np.exp(values["leak_s"]))
             mean, variance = mean * kept, variance * kept**2
         return np.where(places.targets < 0, size - mean, mean - size), np.maximum(variance, 0)
 
@@ -112,7 +117,10 @@ class Model:
         return np.asarray(np.interp(np.abs(targets), points, np.arange(points.size)))
 
     def _along(self, name: str, ages_s: Values) -> Values:
-        return relaxation_rows(ages_s, self.rows[name])
+        return relaxation_rows(self._ages_s(ages_s), self.rows[name])
+
+    def _ages_s(self, times_s: Values) -> Values:
+        return np.maximum(times_s - self.origin_s, 0)
 
 
 def _spaced(places: Values, count: int, crowding: float = 1) -> Values:

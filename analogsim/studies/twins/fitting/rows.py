@@ -17,7 +17,6 @@ Mask = NDArray[np.bool_]
 _REPEAT_RATIO = 1.1  # a cell's readings are repeats if their ages lie between two powers of it
 SHORTEST_S = 1e-9
 _LARGEST_VALUE = 1e3
-_PLAUSIBLE_RATIO = 20
 
 
 class Rows(NamedTuple):
@@ -30,6 +29,8 @@ class Rows(NamedTuple):
     ages_s: Values
     baselines: Indices
     """0 if the target is known. If not, it is the mean of this many readings, the cell's first."""
+    places: Indices
+    """Each one's number among its source's rows."""
 
     def where(self, kept: Mask) -> "Rows":
         rows = Rows._make(column[kept] for column in self)
@@ -51,24 +52,34 @@ def starts(*columns: NDArray[np.generic]) -> Mask:
     return changed
 
 
+def grid_step(values: Values) -> float:
+    """That of the grid that the readings lie on, or 0 if it is too fine to matter."""
+    gaps = np.diff(distinct := np.unique(values))
+    if not 2 < distinct.size < values.size / 2 or gaps.min() < 1e-4:
+        return 0.0
+    steps = gaps / gaps.min()
+    is_grid = np.abs(steps - steps.round()).max() < 0.05 and np.median(steps) < 1.5
+    return float(gaps.min()) if is_grid else 0.0
+
+
+def first_of(readings: Readings, places: Indices) -> str:
+    place = places.min()
+    return f"row {place + 1}" if readings.lines is None else f"line {readings.lines[place]}"
+
+
 def means(labels: Indices, values: Values) -> Values:
     return np.asarray(np.bincount(labels, values) / np.maximum(np.bincount(labels), 1))
 
 
 def gathered(readings: Sequence[Readings], full_scale: float | None) -> tuple[Rows, float]:
-    """The rows, and the full scale that they are shares of."""
-    if not readings:
-        raise AnalogsimError("there are no readings to fit; give at least one source")
-    if other := next((each for each in readings if each.unit != readings[0].unit), None):
-        raise AnalogsimError(
-            f"{readings[0].source} is in {readings[0].unit or 'its own numbers'}, and "
-            f"{other.source} in {other.unit or 'its own numbers'}; give both a unit, or fit "
-            "them separately"
-        )
+    """The rows of sources that have one unit, and the full scale that they are shares of."""
     parts, cells = [], 0
     for number, each in enumerate(readings):
-        parts.append(part := _rows(each, number, cells))
-        cells = int(part.cells[-1]) + 1
+        part = ordered(each)
+        if each.targets is None:
+            part = _from_first_readings(part, each.source)
+        parts.append(part._replace(cells=part.cells + cells, sources=part.sources + number))
+        cells += int(part.cells[-1]) + 1
     rows = Rows(*map(np.concatenate, zip(*parts, strict=True)))
     scale = _full_scale(rows, full_scale, readings[0].unit)
     rows = rows._replace(values=rows.values / scale, targets=rows.targets / scale)
@@ -81,7 +92,8 @@ def gathered(readings: Sequence[Readings], full_scale: float | None) -> tuple[Ro
     return rows, scale
 
 
-def _rows(readings: Readings, number: int, first_cell: int) -> Rows:
+def ordered(readings: Readings) -> Rows:
+    """Of one source, on its own scale. With no targets, the readings stand in for them."""
     source, count = readings.source, len(readings.values)
     if count < 2:
         raise AnalogsimError(f"{source} has too few readings to fit, {count}; give at least 2")
@@ -91,13 +103,9 @@ def _rows(readings: Readings, number: int, first_cell: int) -> Rows:
     order = np.lexsort((ages_s, readings.cells))
     values, ages_s = readings.values[order], np.where(ages_s < SHORTEST_S, 0, ages_s)[order]
     cells = np.cumsum(starts(readings.cells[order])) - 1
-    rows = Rows(cells, np.full(count, number), values, values, ages_s, np.zeros_like(cells))
-    if readings.targets is None:
-        rows = _from_first_readings(rows, source)
-    else:
-        rows = rows._replace(targets=readings.targets[order])
-        _check_targets(rows, source)
-    return rows._replace(cells=rows.cells + first_cell)
+    targets = values if readings.targets is None else readings.targets[order]
+    none = np.zeros_like(cells)
+    return Rows(cells, none, values, targets, ages_s, none, order)
 
 
 def _from_first_readings(rows: Rows, source: str) -> Rows:
@@ -116,16 +124,6 @@ def _from_first_readings(rows: Rows, source: str) -> Rows:
         ages_s=np.where((visits == baseline) | (ages_s < SHORTEST_S), 0, ages_s),
         baselines=np.bincount(visits)[baseline],
     )
-
-
-def _check_targets(rows: Rows, source: str) -> None:
-    young = rows.ages_s <= np.quantile(rows.ages_s, 0.1)
-    value, target = (np.abs(each[young]).mean() for each in (rows.values, rows.targets))
-    if target and not 1 / _PLAUSIBLE_RATIO < value / target < _PLAUSIBLE_RATIO:
-        raise AnalogsimError(
-            f"the youngest readings in {source} average {value:.3g}, and their targets "
-            f"{target:.3g}; check that both columns are the right ones, and in the same unit"
-        )
 
 
 def _full_scale(rows: Rows, given: float | None, unit: str) -> float:

@@ -70,7 +70,7 @@ class Search:
 
     def improved(self, terms: Terms) -> Terms:
         if self.can_age:
-            if self._is_written and not self.domain.is_anchored:
+            if self._is_written:
                 # So that a chance mean in the cells' write errors cannot pass for ageing.
                 terms = {"write_shift": Size(), **terms}
             terms = self._choose("How the mean changes with age", _MEAN, self._means(terms))

@@ -36,8 +36,8 @@ def measure_drift(probe: CellProbe, ages_s: Sequence[float], seed: int) -> Findi
     values = (np.array(measured) * np.where(targets < 0, -1, 1)).T.ravel()
     cells, turns = np.divmod(np.arange(values.size), len(measured))
     none = np.zeros_like(cells)
-    rows = Rows(cells, none, values, np.abs(targets)[cells], schedule[turns // _REPEATS], none)
-    fit = CellFit(rows, seed)
+    sizes, times_s = np.abs(targets)[cells], schedule[turns // _REPEATS]
+    fit = CellFit(Rows(cells, none, values, sizes, times_s, none, none), seed)
     found, quality = fit.ageing(), fit.quality()
     found.problems += [f"In the drift probe: {problem}" for problem in quality.problems]
     found.sections += quality.sections
