@@ -99,7 +99,7 @@ def _glitches(rows: Rows, usual: Values, limit: Values) -> Mask:
     distances = np.abs([errors, *own]).min(0) / limit
     ratios = np.divide(rows.values, usual, np.ones_like(usual), where=np.abs(usual) > _LOW)
     # Cells keep to their own paths more closely than to their peers, so a low one's dropout shows.
-    is_sudden = np.abs(own[0]) > _SUDDEN * np.quantile(np.abs(own[0]), 0.75)
+    is_sudden = np.abs(own).min(0) > _SUDDEN * np.quantile(np.abs(own[0]), 0.75)
     is_low = ratios < 1 / _TIMES
     needed = np.select([is_low & is_sudden, is_low | (ratios > _TIMES)], [_NEAR, _FAR], _ABSURD)
     wild = (distances > needed) | _beyond_tail(distances)
