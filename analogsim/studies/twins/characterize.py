@@ -76,7 +76,7 @@ def characterize(
             found, known, response = survey.findings(), survey.known, survey.response
             twin = partial(Twin, connected.spec.name, connected.description, found, known.chip_map)
             held_out = validation.held_out(
-                meter, twin().profile, known, response, plan.regions, rng
+                meter, twin().profile, known, response, plan.checked, rng
             )
             found.add(verdict.judge(held_out, is_digital=survey.chip.is_digital))
             found.sections += figures.sections(survey, held_out)

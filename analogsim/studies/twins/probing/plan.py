@@ -48,6 +48,12 @@ class Plan:
         return -(-_FEWEST_OUTPUTS_SAMPLED // sum(region.outputs for region in self.sample))
 
     @property
+    def checked(self) -> list[Region]:
+        """Few outputs are checked with several sets of weights, or luck would excuse much."""
+        outputs = sum(region.outputs for region in self.regions)
+        return self.regions * -(-_FEWEST_OUTPUTS_SAMPLED // outputs)
+
+    @property
     def cells(self) -> int:
         return sum(region.cells for region in self.regions)
 
@@ -122,7 +128,7 @@ def _plan(chip: Declared, cells: list[Region], works: Sequence[Work], wait_s: fl
     wears = Feature.WRITES_WEAR in features
     plan = Plan(chip.spec.name, cells, Effort(), Effort(), Effort(), pulses, wait_s, wears)
     sample = plan.sample
-    last = validation.effort(cells).plus(*(work.effort(chip, sample[0]) for work in works))
+    last = validation.effort(plan.checked).plus(*(work.effort(chip, sample[0]) for work in works))
     first = last.plus(
         mapping.first_effort(chip, cells, sample[0]),
         mapping.pair_effort(chip, cells).times(FIRST_PAIRS),
