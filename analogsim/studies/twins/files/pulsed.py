@@ -7,7 +7,7 @@ from analogsim.studies.twins.files import identity
 from analogsim.studies.twins.files.columns import Roles
 from analogsim.studies.twins.files.conductances import conductances, read_source
 from analogsim.studies.twins.files.options import MOST_PULSES_PER_READING
-from analogsim.studies.twins.files.ramps import MOST_UNCLEAR, Ramp, ramps_in, trend, unbroken
+from analogsim.studies.twins.files.ramps import MOST_UNCLEAR, Ramp, ramps_in, tamed, trend, unbroken
 from analogsim.studies.twins.files.rows import Rows, direction_of
 from analogsim.studies.twins.files.table import Codes, Mask, Table
 from analogsim.studies.twins.files.units import voltage_unit
@@ -40,11 +40,32 @@ def read_traces(table: Table, roles: Roles, role: str, rows: Rows) -> Traces:
     order = _order(table, np.flatnonzero(rows.is_read & np.isfinite(counts)), cells, signs, counts)
     cells, signs, counts, values = cells[order], signs[order], counts[order], values[order]
     interval, follows = _interval(table, cells, counts, is_counted)
+    runs = np.flatnonzero(~follows)[1:]
+    series = [(reading, rows) for rows in np.split(order, runs)]
+    values = np.concatenate(without_wild(table, np.split(values, runs), series))
     if signs.any():
         ramps = _oriented(table, _directed(values, signs, follows, is_counted), is_named)
     else:
         ramps = _undirected(table, roles, reading, values, follows, order)
     return as_traces(table, ramps, scale, interval)
+
+
+def without_wild(
+    table: Table, series: list[Values], places: list[tuple[int, Codes]]
+) -> list[Values]:
+    """`places` has the column and the rows of each series of readings."""
+    found = list(map(tamed, series))
+    wild = [
+        (row, column)
+        for (_, at), (column, rows) in zip(found, places, strict=True)
+        for row in rows[at]
+    ]
+    if wild:
+        table.note(
+            f"left out wild readings, far from those on both sides: {len(wild):,}, the first at "
+            f"{table.place(*min(wild))}. The mean of its neighbours stands for each."
+        )
+    return [values for values, _ in found]
 
 
 def as_traces(table: Table, ramps: list[Ramp], scale: str, interval: int) -> Traces:

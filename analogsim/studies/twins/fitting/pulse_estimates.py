@@ -62,11 +62,14 @@ def response_key(response: Response, values: Values) -> Any:
 def estimated(fit: Fit, ramps: Ramps, seed: int) -> Values:
     """Three rows of numbers: the estimates, and the low and high ends of their intervals."""
     found, cells = allowed(numbers(fit)), len(fit.own)
+    if ramps.widths is not None:
+        found[VARIANCES][2] = 0  # what is left of it is the error in each cell's ends
     roomy = _widened(found, fit.response, ramps.blocks)
     keys = {"pulse.step": float(roomy[STEP]), "pulse.asymmetry": float(roomy[ASYMMETRY])}
     keys |= dict(zip(VARIANCE_KEYS, np.sqrt(roomy[VARIANCES]).tolist(), strict=True))
     keys["pulse.response"] = response_key(fit.response, roomy)
-    copies = simulated(keys, roomy, fit, ramps, (_COPIES, _CELLS_A_COPY), seed)
+    size = _COPIES, _CELLS_A_COPY
+    copies = list(map(ramps.alike, simulated(keys, roomy, fit, ramps, size, seed)))
     refits = np.array([numbers(refitted(fit, each, ramps.are_paired)) for each in copies])
 
     means = refits.mean(0)
@@ -190,11 +193,30 @@ def findings(fit: Fit, ramps: Ramps, table: Values) -> Findings:
     else:
         found.bounds["pulse.asymmetry"] = max(-low, high)
     are_many = len(fit.own) > 1
-    sought = are_many, are_many and ramps.are_paired, are_many and ramps.blocks.bounded.any(), True
+    has_bounds = ramps.blocks.bounded.any() and ramps.widths is None
+    sought = are_many, are_many and ramps.are_paired, are_many and has_bounds, True
     for key, variances, is_sought in zip(VARIANCE_KEYS, table[:, VARIANCES].T, sought, strict=True):
         if is_sought:
             add_size(found, key, variances)
     return found
+
+
+def less_gain_errors(table: Values, variance: float, margin: float) -> Values:
+    """An error in the gain that a cell is read with scales its steps and its bounds."""
+    less = table.copy()
+    for place in VARIANCES.start, VARIANCES.start + 2:
+        value, *ends = table[:, place] - variance
+        less[:, place] = value, *(value + np.hypot(ends - value, margin) * [-1, 1])
+    return np.array([allowed(row) for row in less])
+
+
+def capped(found: Findings) -> list[str]:
+    caps = dict.fromkeys(found.keys.keys() - {"pulse.response"}, 1.0) | {"pulse.noise": MOST_NOISE}
+    return [
+        f"{key} would be {each.value:g} or beyond, where its fit stops."
+        for key, each in found.keys.items()
+        if key in caps and abs(each.value) >= caps[key]
+    ]
 
 
 def add_size(found: Findings, key: str, variances: Values) -> None:

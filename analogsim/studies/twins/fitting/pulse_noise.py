@@ -64,13 +64,14 @@ def _changes(fit: Fit, ramps: Ramps) -> tuple[list[Values], float]:
         one, blocks = replace(fit, own=fit.own[[cell]]), ramps.blocks.of(np.array([cell]))
         places = np.arange(1, max(len(ramp.readings) for ramp in pair))
         at = paths(one, blocks, places * blocks.gaps / blocks.samples)
+        width = 1 if ramps.widths is None else ramps.widths[cell]  # mismatch scales no read noise
         for way, ramp in enumerate(pair):
             if ramp.readings.size:
                 levels = at.levels[0, way, : len(ramp.readings) - 1]
                 clear = levels[-1] - _CLEAR_OF_BOUND * blocks.bounded[way]
                 count = max(int(np.searchsorted(levels, clear, "right")), 5)
-                changes.append(np.diff(ramp.readings[1 : count + 1] - levels[:count]))
-                variances.append((at.gains[0, way, 0] * usual[way]) ** 2 * ramp.pulses)
+                changes.append(width * np.diff(ramp.readings[1 : count + 1] - levels[:count]))
+                variances.append((width * at.gains[0, way, 0] * usual[way]) ** 2 * ramp.pulses)
     return changes, float(np.average(variances, weights=list(map(len, changes))))
 
 

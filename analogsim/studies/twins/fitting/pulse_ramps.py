@@ -22,6 +22,7 @@ MOST_CELLS = 1024
 _FEWEST_READINGS = 10
 _BLOCKS_OF_FEW, _BLOCKS_OF_MANY, _FEW_CELLS = 64, 48, 4
 _FEWEST_BLOCKS = 16
+_END_BLOCKS, _LEAST_WIDTH = 3, 0.05
 _LEVELLED_SHARE = 0.1  # of one direction's ramps, for its end to count as a bound
 _CLEAR_SIGMAS = 4
 _DEAD_SHARE = 0.05  # of a typical ramp's rise
@@ -66,6 +67,20 @@ class Blocks:
         place = np.maximum(self.valid.sum(2) - 1 - back, 0)
         return np.take_along_axis(self.levels, place[..., None], 2)[..., 0]
 
+    def ends(self) -> Values:
+        return np.asarray(np.mean([self.from_end(back) for back in range(_END_BLOCKS)], 0))
+
+    def widths(self) -> Values:
+        """Each cell's range, as a share of the mean range."""
+        ranges = self.ends().sum(1)
+        return np.asarray(np.maximum(ranges / ranges.mean(), _LEAST_WIDTH))
+
+    def alignment(self) -> tuple[Values, Values]:
+        """Factors and shifts, for each ramp, that give every cell the same two ends."""
+        ends = self.ends()[..., None]
+        factors = np.ones_like(ends) / self.widths()[:, None, None]
+        return factors, ends.mean(0) - factors * ends
+
     def levelled(self) -> NDArray[np.bool_]:
         """The ramps that end flat. The noisier a ramp, the longer the tail that must show it."""
         counts = np.maximum(self.valid.sum(2), 2)
@@ -95,9 +110,20 @@ class Ramps:
     unit: str
     are_paired: bool
     notes: list[str]
+    widths: Values | None
+    """Where each cell was brought to the same two ends, its own range as a share of that."""
+
+    def alike(self, copy: Blocks) -> Blocks:
+        """Simulated ramps, treated as these were."""
+        if self.widths is None:
+            return copy
+        factors, shifts = copy.alignment()
+        return replace(copy, levels=(factors * copy.levels + shifts) * copy.valid)
 
 
-def gather(traces: Sequence[Traces], seed: int, lowest: float | None) -> Ramps:
+def gather(
+    traces: Sequence[Traces], seed: int, lowest: float | None, *, aligned: bool = False
+) -> Ramps:
     source = ", ".join(dict.fromkeys(each.source for each in traces))
     if len(units := {each.unit or "no unit" for each in traces}) > 1:
         mixed = " and ".join(sorted(units))
@@ -115,7 +141,17 @@ def gather(traces: Sequence[Traces], seed: int, lowest: float | None) -> Ramps:
         notes.append(f"{MOST_CELLS:,} of {len(pairs):,} ramps each way were drawn for the fit.")
     cells = [pairs[index] for index in order[:MOST_CELLS]]
 
-    blocks = _blocks(cells, lowest)
+    blocks, widths = _blocks(cells, lowest), None
+    if aligned:
+        widths = blocks.widths()
+        cells = [
+            (
+                Ramp(by[0] * up.readings + to[0], up.pulses),
+                Ramp(by[1] * down.readings + to[1], down.pulses),
+            )
+            for (up, down), by, to in zip(cells, *blocks.alignment(), strict=True)
+        ]
+        blocks = _blocks(cells, lowest)
     middle, half, range_error = 0.0, 1.0, 0.0
     if lowest is None:
         half = float(np.abs(blocks.levels).max())  # so that no square overflows or vanishes
@@ -144,7 +180,8 @@ def gather(traces: Sequence[Traces], seed: int, lowest: float | None) -> Ramps:
         )
         for up, down in cells
     ]
-    return Ramps(scaled, blocks, middle, half, range_error, traces[0].unit, are_paired, notes)
+    unit = traces[0].unit
+    return Ramps(scaled, blocks, middle, half, range_error, unit, are_paired, notes, widths)
 
 
 def scatter(readings: Values) -> float:

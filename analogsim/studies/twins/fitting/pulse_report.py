@@ -8,7 +8,6 @@ import numpy as np
 
 from analogsim.studies.tables import Table
 from analogsim.studies.twins.findings import Findings
-from analogsim.studies.twins.fitting.pulse_estimates import MOST_NOISE
 from analogsim.studies.twins.fitting.pulse_model import Fit
 from analogsim.studies.twins.fitting.pulse_noise import StepNoise
 from analogsim.studies.twins.fitting.pulse_ramps import SIGNS, WAYS, Blocks, Ramps, scatter
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
 # As weights, whose range is 2. A misfit must be this large, as well as beyond chance.
 _CURVE_ERROR, _SPREAD_ERROR, _REVERSAL, _JUMP, _WANDER = 0.06, 0.1, 0.2, 0.4, 0.06
 _BEYOND_CHANCE = 1.3  # times the worst of the simulated copies
+_NO_EXCUSE = 2.5  # times a large misfit; inflated spreads would make any seem chance
 _POINTS, _BINS = 32, 12
 
 
@@ -63,21 +63,37 @@ class Comparison(NamedTuple):
         return float(_distances(self.means)[0])
 
     def misfits(self) -> Findings:
-        """Those that are beyond chance: problems if large, and notes if smaller."""
+        """Those beyond chance or very large: problems if large, and notes if smaller."""
         found, name, rising = Findings(), WAYS[self.way], SIGNS[self.way] * self.means
         falls = (np.maximum.accumulate(rising, 1) - rising).max(1)
         # Few ramps may stray by a step noise that they are too few to prove.
         curve_error = _CURVE_ERROR * (1 + 2 / np.sqrt(self.weights.shape[1]))
+        misses, spreads = _distances(self.means), _distances(self.spreads)
         tests = {
-            f"The response to {name} pulses reverses,": (falls, _REVERSAL),
-            f"The mean {name} ramp is missed": (_distances(self.means), curve_error),
-            f"The spread between {name} ramps is missed": (_distances(self.spreads), _SPREAD_ERROR),
+            f"The response to {name} pulses reverses, by {falls[0] / 2:.0%} of the range.": (
+                falls,
+                _REVERSAL,
+            ),
+            f"The mean {name} ramp is missed by {misses[0] / 2:.0%} of the range.": (
+                misses,
+                curve_error,
+            ),
+            self._spread_missed(): (spreads, _SPREAD_ERROR),
         }
-        for what, (sizes, large) in tests.items():
-            if sizes[0] > max(0.4 * large, _BEYOND_CHANCE * sizes[1:].max()):
-                sentences = found.problems if sizes[0] > large else found.notes
-                sentences.append(f"{what} by {sizes[0] / 2:.0%} of the range.")
+        for sentence, (sizes, large) in tests.items():
+            chance = min(_BEYOND_CHANCE * sizes[1:].max(), _NO_EXCUSE * large)
+            if sizes[0] > max(0.4 * large, chance):
+                (found.problems if sizes[0] > large else found.notes).append(sentence)
         return found
+
+    def _spread_missed(self) -> str:
+        measured, modelled = self.spreads[0], self.spreads[1:].mean(0)
+        worst = np.abs(modelled - measured).argmax()
+        return (
+            f"Modelled {WAYS[self.way]} ramps spread {modelled[worst] / max(measured[worst], 1e-9):.2g} "
+            f"times as widely as the measured ones after {self.pulses[worst]:,.0f} pulses: by "
+            f"{modelled[worst] / 2:.1%} of the range, against {measured[worst] / 2:.1%}."
+        )
 
 
 def _distances(curves: Values) -> Values:
@@ -101,11 +117,6 @@ def step_problems(fit: Fit, ramps: Ramps, noise: StepNoise) -> list[str]:
                 f"The cells switch abruptly: a typical {name} ramp jumps by {jump / 2:.0%} of the "
                 "range between two readings."
             )
-    if fit.walk > (1.5 * MOST_NOISE) ** 2 and noise.walk[1] > 0:
-        problems.append(
-            f"The step noise is about {fit.walk**0.5:.2g} steps, and pulse.noise stops at "
-            f"{MOST_NOISE:g}."
-        )
     modelled = noise.accumulating + 2 * noise.reading[0]
     readings = np.median([len(ramp.readings) for pair in ramps.cells for ramp in pair])
     if modelled > 1.5**2 * noise.measured and noise.accumulating * readings > _WANDER**2:
@@ -167,7 +178,10 @@ def _steps(comparisons: Sequence[Comparison]) -> "Section":
         both = _beside((2 * np.flatnonzero(shown) + 1) / _BINS - 1, means)
         panels.append(Panel(f"{WAYS[each.way].capitalize()} pulses", "Weight", "Mean step", both))
     text = "Measured and simulated ramps are treated alike, so noise and bounds bend both alike."
-    return Section("Steps against state", [text], plot_panels(panels))
+    figure = plot_panels(panels)
+    for axes in figure.axes:
+        axes.locator_params("x", nbins=5)  # signed labels are wide
+    return Section("Steps against state", [text], figure)
 
 
 def _scores(scores: Table, held_out: str) -> "Section":

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import chdtri
 
 from analogsim import checks
 from analogsim.errors import AnalogsimError
@@ -17,7 +18,7 @@ from analogsim.studies.twins.fitting.pulse_likelihood import (
     refined,
     refitted,
 )
-from analogsim.studies.twins.fitting.pulse_model import Fit, as_table, first_guess
+from analogsim.studies.twins.fitting.pulse_model import BOUNDS, Fit, as_table, first_guess
 from analogsim.studies.twins.fitting.pulse_noise import StepNoise, step_noise
 from analogsim.studies.twins.fitting.pulse_paths import Response
 from analogsim.studies.twins.fitting.pulse_ramps import Blocks, Ramps, gather
@@ -31,16 +32,46 @@ _CELLS_CHECKED, _FEWEST_COPIES, _MOST_COPIES = 128, 16, 64
 _MOST_UNSEEN = 0.25  # from the furthest reading to a soft bound, or the range would be a guess
 _CLEAR_LOSS = 3.0  # odds of 20 to 1
 _LOSS_A_PARAMETER = 0.25
+_CHANCE, _LOPSIDED, _LEAST_SPREAD, _MOST_SPREAD = 1e-3, 4.0, 0.03, 0.5  # of the cells' bounds
 
 
-def fit_pulses(traces: Sequence[Traces], *, seed: int = 0, lowest: float | None = None) -> Findings:
+def fit_pulses(
+    traces: Sequence[Traces],
+    *,
+    seed: int = 0,
+    lowest: float | None = None,
+    gain_errors: tuple[float, float] = (0, 0),
+) -> Findings:
     """The measured range becomes weights from -1 to 1.
 
     With `lowest`, the readings are a chip's own levels, from that to 1. They are then not rescaled,
-    and their noise is not taken for `noise.read`.
+    and their noise is not taken for `noise.read`. `gain_errors` is the variance of the error in
+    the gains that they were read with, and that variance's 95% margin.
     """
     seed = checks.seed_number(seed)
     ramps = gather(traces, seed, lowest)
+    found, fit = _fitted(ramps, seed, gain_errors)
+    may_align = lowest is None and ramps.are_paired and len(ramps.cells) > 1
+    if (
+        may_align
+        and (found.problems or _ranges_differ(fit))
+        and ramps.blocks.ends().sum(1).min() > 0
+    ):
+        own, _ = _fitted(gather(traces, seed, None, aligned=True), seed, gain_errors)
+        return found if own.problems else own
+    return found
+
+
+def _ranges_differ(fit: Fit) -> bool:
+    """Otherwise than a profile's do, whose two bounds are independent and have one spread."""
+    less, more = np.linalg.eigvalsh(np.cov(fit.own[:, BOUNDS].T))
+    if more < _LEAST_SPREAD**2:
+        return False
+    chance = (4 * max(less, 0) * more / (less + more) ** 2) ** (len(fit.own) / 2 - 1)  # Mauchly's
+    return bool((chance < _CHANCE and more > _LOPSIDED * less) or fit.spreads[2] > _MOST_SPREAD**2)
+
+
+def _fitted(ramps: Ramps, seed: int, gain_errors: tuple[float, float]) -> tuple[Findings, Fit]:
     sample = ramps.blocks.of(slice(_CELLS_TO_CHOOSE_ON))
     if (step := first_guess(Response(), sample).step) < estimating.LEAST_STEP:
         raise AnalogsimError(
@@ -53,34 +84,52 @@ def fit_pulses(traces: Sequence[Traces], *, seed: int = 0, lowest: float | None 
     estimates = estimating.estimated(fit, ramps, seed)
     noise = step_noise(fit, ramps, estimates)
     estimates[:, WALK], scale = noise.walk, estimates[0]
-    found = estimating.findings(fit, ramps, estimates)
+    found = estimating.findings(fit, ramps, estimating.less_gain_errors(estimates, *gain_errors))
 
-    comparisons = _compared(found, scale, fit, ramps, seed ^ 1)
+    measured, *copies = _repeated(
+        estimating.findings(fit, ramps, estimates), scale, fit, ramps, seed ^ 1
+    )
+    rows = [measured, *map(ramps.alike, copies)]
+    comparisons = [Comparison.of(rows, way, scale[MIDDLE], scale[HALF]) for way in range(2)]
     found.problems += step_problems(fit, ramps, noise)
     for each in comparisons:
         found.add(each.misfits())
     found.notes += ramps.notes
     found.unresolved += _loose_noise(found)
-    if lowest is None:
+    if ramps.widths is not None:
+        found.add(_mismatch(ramps.widths, copies))
+    if ramps.blocks.lowest is None:
         estimating.add_size(found, "noise.read", np.minimum(noise.reading / scale[HALF] ** 2, 1))
         found.notes += [_scale_note(fit, ramps, scale), *_lingering(fit, ramps.blocks, noise)]
         found.unresolved += _unresolved(ramps)
+    found.problems += estimating.capped(found)
     held_out = "ramps" if holds_out_cells(sample) else "stretches of the ramps"
     found.sections += sections(comparisons, scores, held_out)
+    return found, fit
+
+
+def _mismatch(widths: Values, copies: list[Blocks]) -> Findings:
+    """The spread of the cells' ranges, less what noise and unfinished ramps give the copies'."""
+    found, freedom = Findings(), len(widths) - 1
+    variances = widths.var(ddof=1) * freedom / np.append(freedom, chdtri(freedom, [0.025, 0.975]))
+    chance = np.mean([copy.widths().var(ddof=1) for copy in copies])
+    estimating.add_size(found, "noise.mismatch", np.clip(variances - chance, 0, 1))
+    found.notes.append(
+        "The cells do not share one range, so each is taken about its own middle, and in the report "
+        "on its own scale. The spread of their ranges is noise.mismatch, which includes any of "
+        "their bounds. The spread of their middles is left out, as if each had its own reference."
+    )
     return found
 
 
-def _compared(
-    found: Findings, scale: Values, fit: Fit, ramps: Ramps, seed: int
-) -> list[Comparison]:
-    """With the profile as it is written."""
+def _repeated(found: Findings, scale: Values, fit: Fit, ramps: Ramps, seed: int) -> list[Blocks]:
+    """The measured ramps, and then copies from the profile as it is written."""
     measured = ramps.blocks.of(slice(_CELLS_CHECKED))
     # A smooth misfit may have passed for reading noise, but leaves neighbouring blocks alike.
     bends = (np.diff(measured.levels, 2) ** 2 * measured.samples)[measured.valid[..., 2:]]
     fit = replace(fit, reading=min(fit.reading, 1.3 * bends.mean() / 6))
     size = max(_FEWEST_COPIES, _MOST_COPIES // len(ramps.cells)), _CELLS_CHECKED
-    rows = [measured, *estimating.simulated(found.values(), scale, fit, ramps, size, seed)]
-    return [Comparison.of(rows, way, scale[MIDDLE], scale[HALF]) for way in range(2)]
+    return [measured, *estimating.simulated(found.values(), scale, fit, ramps, size, seed)]
 
 
 def _chosen(blocks: Blocks, are_paired: bool) -> tuple[Fit, Table]:
