@@ -17,12 +17,13 @@ import numpy as np
 
 import analogsim as asim
 from analogsim.studies.statistics import mean_interval
+from analogsim.studies.twins.files.ramps import ramps_in
 from analogsim.studies.twins.files.reading import read_measurements
 from analogsim.studies.twins.fitting.pulses import fit_pulses
 from analogsim.studies.twins.measurements import Traces
 from analogsim.studies.twins.twin import Twin
 
-SEEDS = range(100, 130)
+SEEDS = range(200, 230)
 TABLE = {
     "pulse.step": 0.01,
     "pulse.asymmetry": 0.1,
@@ -30,6 +31,8 @@ TABLE = {
     "pulse.response": {"up": [0.5, 1.5, 1, 0.8, 0.4], "down": [0.3, 0.6, 1, 1.2, 2]},
 }
 LONE = {"pulse.step": 0.004, "pulse.asymmetry": -0.2, "pulse.noise": 1.0}
+QUICK = {"pulse.step": 0.04, "pulse.noise": 0.3, "pulse.response": "soft-bounds"}
+UNEQUAL = QUICK | {"pulse.asymmetry": 0.2, "pulse.step_spread": 0.2, "noise.mismatch": 0.25}
 CASES = {  # profile, changes, cells, readings each way, pulses between them, a reading's noise
     "rpu, 40 cells": ("rpu", {}, 40, 200, 15, 0.01),
     "soft-bounds, 40 cells": ("soft-bounds", {}, 40, 400, 1, 0.01),
@@ -44,6 +47,8 @@ CASES = {  # profile, changes, cells, readings each way, pulses between them, a 
         1,
         0.1,
     ),
+    "unequal ranges, 20 cells": ("ideal", UNEQUAL, 20, 100, 1, 0.01),
+    "no directions, 5 cycles": ("ideal", QUICK, 1, 100, 1, 0.01),
 }
 MEASURED = {
     "Gong": ["aihwkit_gong_et_al.csv"],
@@ -60,6 +65,13 @@ def ramps(array, readings, pulses):
     return np.array(levels, float).T
 
 
+def undirected(array, readings, pulses):
+    """Five cycles of one cell, as one series."""
+    series = [ramps(array, readings + 1, way * pulses)[0, 1:] for way in (1, -1) * 5]
+    found = ramps_in(np.concatenate(series))
+    return [tuple(ramp for sign, ramp in found if sign == way) for way in (1, -1)]
+
+
 def recover(name, base, changes, cells, readings, pulses, noise):
     own = {key: value for key, value in asim.load_profile(base).stated().items() if "pulse." in key}
     truth = {"pulse.asymmetry": 0, "pulse.response": "constant"} | own | changes
@@ -68,7 +80,14 @@ def recover(name, base, changes, cells, readings, pulses, noise):
     for seed in SEEDS:
         with asim.connect(asim.load_profile("ideal", truth), seed) as chip:
             array = chip.program(-np.ones((cells, 1)), weight_range=1, input_range=1)
-            up, down = (tuple(ramps(array, readings, way * pulses)) for way in (1, -1))
+            if name.startswith("no directions"):
+                up, down = undirected(array, readings, pulses)
+            else:
+                spread = 1.5 * truth.get("noise.mismatch", 0)
+                middles = np.random.default_rng(seed).normal(0, spread, (cells, 1))
+                up, down = (
+                    tuple(middles + ramps(array, readings, way * pulses)) for way in (1, -1)
+                )
         found = fit_pulses([Traces(name, "", up, down, pulses)], seed=seed)
         response = found.keys.pop("pulse.response")
         is_table = isinstance(response.value, dict)

@@ -8,8 +8,12 @@ from hypothesis import strategies as st
 from support import ROOT, profile, raw_array, refused
 
 import analogsim as asim
+from analogsim.studies.twins.files.ramps import ramps_in, tamed
+from analogsim.studies.twins.files.reading import read_measurements
+from analogsim.studies.twins.findings import Finding, Findings
 from analogsim.studies.twins.fitting import pulse_estimates
 from analogsim.studies.twins.fitting.pulse_paths import Response, path
+from analogsim.studies.twins.fitting.pulse_report import Comparison
 from analogsim.studies.twins.fitting.pulses import fit_pulses
 from analogsim.studies.twins.measurements import Traces
 from analogsim.studies.twins.probing.pulses import measure_pulses, work
@@ -17,6 +21,8 @@ from analogsim.studies.twins.twin import Twin
 
 MEASURED = ROOT.parent / "shared" / "data" / "measurements"
 TABLE = {"up": [0.4, 1, 0.5], "down": [0.3, 1, 2]}
+QUICK = {"pulse.step": 0.08, "pulse.noise": 0.3, "noise.read": 0.01}
+SOFT = {"pulse.response": "soft-bounds"}
 LINE = np.linspace(-1, 1, 200)
 
 
@@ -96,6 +102,61 @@ def test_soft_bounds_and_their_spreads_are_recovered():
     assert "Cycles of one cell cannot be told from many cells" in found.unresolved[0]
 
 
+def test_cells_of_unequal_range_are_each_taken_about_their_own_middle(hasty):
+    cells, factors = simulated(QUICK | SOFT, 6, 40), np.exp(np.linspace(-0.4, 0.4, 6))[:, None]
+    up, down = (tuple(factors * (1.5 + np.array(own))) for own in (cells.up, cells.down))
+    found = fit_pulses([Traces("scaled", "", up, down)])
+    truth = QUICK | {"noise.mismatch": factors.std(ddof=1) / factors.mean()}
+    del truth["noise.read"]  # which steps as large as these hide
+    assert_recovered(found, truth, 0.2)
+    assert "pulse.bound_spread" not in found.keys
+    assert "each is taken about its own middle" in found.notes[0]
+
+
+def test_a_large_miss_or_a_capped_estimate_is_poor_however_the_copies_scatter():
+    weights = np.random.default_rng(0).normal(0, 0.5, (17, 1, 1)) + np.zeros((17, 20, 8))
+    weights[0] = weights[1:].mean() + 0.4
+    missed = Comparison(0, np.arange(8.0), weights).misfits().problems
+    assert missed == ["The mean up ramp is missed by 20% of the range."]
+    found = Findings({"pulse.bound_spread": Finding(1.0), "pulse.noise": Finding(2.0)})
+    assert [each.split()[0] for each in pulse_estimates.capped(found)] == ["pulse.bound_spread"]
+
+
+def test_a_missed_spread_is_given_as_a_ratio():
+    weights = np.outer([0.02] + [0.08] * 16, [-1, 1])[..., None] * np.ones(8)
+    (note,) = Comparison(0, np.arange(8.0), weights).misfits().notes
+    assert re.search("4 times as widely .* 4.0% of the range, against 1.0%", note)
+
+
+def cycled(cycles, pulses):
+    array = raw_array(QUICK | SOFT, -np.ones((1, 1)))
+    return np.concatenate([ramps(array, pulses + 1, way)[0, 1:] for way in (1, -1) * cycles])
+
+
+@pytest.mark.parametrize("pulses", [20, 100])
+def test_a_ramp_without_a_direction_starts_where_its_plateau_ends(pulses):
+    series = cycled(10, pulses)
+    found = ramps_in(series)
+    assert [sign for sign, _ in found] == [1, -1] * 10
+    places = np.array([[series.tolist().index(ramp[end]) for end in (0, -1)] for _, ramp in found])
+    turns = pulses * np.arange(1, 20) - 1
+    assert np.mean((places[:-1, 1] <= turns) & (turns <= places[1:, 0])) > 0.75
+    assert np.abs(places[1:, 0] - turns).mean() < 0.5
+
+
+def test_wild_single_readings_are_named_and_turns_and_jumps_are_not(tmp_path):
+    clean = 30 + 20 * cycled(3, 50)
+    spoilt = clean.copy()
+    spoilt[[30, 149, 299]] = 0, 400, 60
+    np.savetxt(tmp_path / "lab.csv", spoilt, header="conductance (uS)", comments="")
+    (found,) = read_measurements(tmp_path / "lab.csv")
+    assert "wild readings, far from those on both sides: 3, the first at line 32" in found.notes[0]
+    assert len(found.up) == len(found.down) == 3
+    assert tamed(spoilt)[0] == pytest.approx(clean, abs=3)
+    for curve in clean, np.abs(LINE[::10]), np.sign(LINE), np.append(0, 5 + LINE):
+        assert not tamed(curve)[1].size
+
+
 def test_intervals_cover_the_truth():
     truth = {"pulse.step": 0.02, "pulse.asymmetry": 0.2, "pulse.noise": 0.3, "noise.read": 0.01}
     hits = []
@@ -156,8 +217,6 @@ def test_ramps_that_cannot_be_fitted_are_refused(traces, words):
     ("pattern", "most_error"), [("aihwkit_gong_et_al.csv", 0.08), ("crosssim_*.csv", 0.01)]
 )
 def test_real_ramps_are_reproduced_and_train_digits(pattern, most_error, digits, hasty):
-    from analogsim.studies.twins.files.reading import read_measurements
-
     traces = read_measurements(sorted(MEASURED.glob(pattern)))
     found = fit_pulses(traces)
     assert not found.problems
@@ -219,6 +278,13 @@ def test_an_unstated_step_is_found_on_unsigned_cells_within_the_promised_work(ha
     assert_recovered(found, truth, 0.15)
     assert all(key.startswith("pulse.") for key in found.keys | found.bounds)
     assert (probe.spent <= work(probe.spec)).all()
+
+
+def test_errors_in_the_maps_gains_are_no_spread_of_bounds(hasty):
+    probe = SilentProbe(QUICK | SOFT | {"noise.mismatch": 0.1})  # which it does not correct
+    found = measure_pulses(probe, 0)
+    assert found.values().keys() == {"pulse.step", "pulse.response", "pulse.noise"}
+    assert not found.problems
 
 
 def test_cells_that_ignore_pulses_are_a_problem_and_not_an_error():

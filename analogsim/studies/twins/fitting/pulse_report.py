@@ -89,9 +89,10 @@ class Comparison(NamedTuple):
     def _spread_missed(self) -> str:
         measured, modelled = self.spreads[0], self.spreads[1:].mean(0)
         worst = np.abs(modelled - measured).argmax()
+        ratio = modelled[worst] / max(measured[worst], 1e-9)
         return (
-            f"Modelled {WAYS[self.way]} ramps spread {modelled[worst] / max(measured[worst], 1e-9):.2g} "
-            f"times as widely as the measured ones after {self.pulses[worst]:,.0f} pulses: by "
+            f"Modelled {WAYS[self.way]} ramps spread {ratio:.2g} times as widely as the measured "
+            f"ones after {self.pulses[worst]:,.0f} pulses: by "
             f"{modelled[worst] / 2:.1%} of the range, against {measured[worst] / 2:.1%}."
         )
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from scipy.special import chdtri
@@ -50,16 +51,27 @@ def fit_pulses(
     """
     seed = checks.seed_number(seed)
     ramps = gather(traces, seed, lowest)
-    found, fit = _fitted(ramps, seed, gain_errors)
-    may_align = lowest is None and ramps.are_paired and len(ramps.cells) > 1
-    if (
-        may_align
-        and (found.problems or _ranges_differ(fit))
-        and ramps.blocks.ends().sum(1).min() > 0
-    ):
-        own, _ = _fitted(gather(traces, seed, None, aligned=True), seed, gain_errors)
-        return found if own.problems else own
-    return found
+    if (step := first_guess(Response(), _sample(ramps)).step) < estimating.LEAST_STEP:
+        raise AnalogsimError(
+            f"pulse.step would be about {step:.2g}, and a profile's least is "
+            f"{estimating.LEAST_STEP:g}; check the number of pulses between readings"
+        )
+    chosen = _chosen(_sample(ramps), ramps.are_paired)
+
+    @cache
+    def fitted(is_aligned: bool) -> Findings:
+        own = gather(traces, seed, lowest, aligned=True) if is_aligned else ramps
+        fit, scores = _chosen(_sample(own), own.are_paired) if is_aligned else chosen
+        return _fitted(own, fit, scores, seed, gain_errors)
+
+    are_cells = ramps.are_paired and len(ramps.cells) > 1 and ramps.blocks.ends().sum(1).min() > 0
+    if lowest is None and are_cells and (_ranges_differ(chosen[0]) or fitted(False).problems):
+        return fitted(False) if fitted(True).problems else fitted(True)
+    return fitted(False)
+
+
+def _sample(ramps: Ramps) -> Blocks:
+    return ramps.blocks.of(slice(_CELLS_TO_CHOOSE_ON))
 
 
 def _ranges_differ(fit: Fit) -> bool:
@@ -71,14 +83,9 @@ def _ranges_differ(fit: Fit) -> bool:
     return bool((chance < _CHANCE and more > _LOPSIDED * less) or fit.spreads[2] > _MOST_SPREAD**2)
 
 
-def _fitted(ramps: Ramps, seed: int, gain_errors: tuple[float, float]) -> tuple[Findings, Fit]:
-    sample = ramps.blocks.of(slice(_CELLS_TO_CHOOSE_ON))
-    if (step := first_guess(Response(), sample).step) < estimating.LEAST_STEP:
-        raise AnalogsimError(
-            f"pulse.step would be about {step:.2g}, and a profile's least is "
-            f"{estimating.LEAST_STEP:g}; check the number of pulses between readings"
-        )
-    fit, scores = _chosen(sample, ramps.are_paired)
+def _fitted(
+    ramps: Ramps, fit: Fit, scores: Table, seed: int, gain_errors: tuple[float, float]
+) -> Findings:
     if len(ramps.cells) > _CELLS_TO_CHOOSE_ON:
         fit = refitted(fit, ramps.blocks, ramps.are_paired)
     estimates = estimating.estimated(fit, ramps, seed)
@@ -103,9 +110,9 @@ def _fitted(ramps: Ramps, seed: int, gain_errors: tuple[float, float]) -> tuple[
         found.notes += [_scale_note(fit, ramps, scale), *_lingering(fit, ramps.blocks, noise)]
         found.unresolved += _unresolved(ramps)
     found.problems += estimating.capped(found)
-    held_out = "ramps" if holds_out_cells(sample) else "stretches of the ramps"
+    held_out = "ramps" if holds_out_cells(_sample(ramps)) else "stretches of the ramps"
     found.sections += sections(comparisons, scores, held_out)
-    return found, fit
+    return found
 
 
 def _mismatch(widths: Values, copies: list[Blocks]) -> Findings:
@@ -115,9 +122,10 @@ def _mismatch(widths: Values, copies: list[Blocks]) -> Findings:
     chance = np.mean([copy.widths().var(ddof=1) for copy in copies])
     estimating.add_size(found, "noise.mismatch", np.clip(variances - chance, 0, 1))
     found.notes.append(
-        "The cells do not share one range, so each is taken about its own middle, and in the report "
-        "on its own scale. The spread of their ranges is noise.mismatch, which includes any of "
-        "their bounds. The spread of their middles is left out, as if each had its own reference."
+        "The cells do not share one range, so each is taken about its own middle, and plotted on "
+        "its own scale. noise.mismatch is the spread of their ranges, and stands in for "
+        "pulse.bound_spread. How their middles differ is left out, as if each had a "
+        "reference of its own."
     )
     return found
 
