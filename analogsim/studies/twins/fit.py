@@ -64,7 +64,7 @@ def fit(
     if traces:
         pulsed = fit_pulses(traces, seed=seed)
         if readings:
-            _leave_reads_to_cells(pulsed)
+            _leave_noises_to_cells(pulsed)
             pulsed.unresolved.append(_two_scales(readings, traces, largest, found.values()))
         found.add(pulsed)
     return Twin(name or Path(measured[0].source).stem, _listed(measured), found)
@@ -83,14 +83,15 @@ def _largest(text: str, readings: Readings) -> float:
     raise AnalogsimError(f'--full-scale is "{text}"; give {advice}')
 
 
-def _leave_reads_to_cells(pulsed: Findings) -> None:
-    """The written cells' keys hold their read noise already, and on their own scale."""
-    pulsed.bounds.pop("noise.read", None)
-    if noise := pulsed.keys.pop("noise.read", None):
-        pulsed.notes.append(
-            f"The traces' read noise, {noise.value:.2g} on their scale, is not used: the profile "
-            "has the written cells'."
-        )
+def _leave_noises_to_cells(pulsed: Findings) -> None:
+    """The written cells' keys hold their read noise and mismatch already, on their own scale."""
+    for key, name in ("noise.read", "read noise"), ("noise.mismatch", "mismatch"):
+        pulsed.bounds.pop(key, None)
+        if noise := pulsed.keys.pop(key, None):
+            pulsed.notes.append(
+                f"The traces' {name}, {noise.value:.2g} on their scale, is not used: the profile "
+                "has the written cells'."
+            )
 
 
 def _values(measured: Readings | Traces) -> Values:

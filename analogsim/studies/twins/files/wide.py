@@ -9,7 +9,7 @@ from analogsim.errors import AnalogsimError
 from analogsim.learning.data.csv_layout import ROW_NUMBER_NAMES
 from analogsim.studies.twins.files.columns import QUANTITIES, Roles
 from analogsim.studies.twins.files.conductances import Source, conductances, read_volts, stated_unit
-from analogsim.studies.twins.files.pulsed import as_traces, given_interval
+from analogsim.studies.twins.files.pulsed import as_traces, given_interval, without_wild
 from analogsim.studies.twins.files.ramps import MOST_UNCLEAR, Ramp, ramps_in, trend
 from analogsim.studies.twins.files.rows import direction_of
 from analogsim.studies.twins.files.table import Mask, Table
@@ -57,6 +57,8 @@ def read_ramps(table: Table, roles: Roles) -> Traces:
         for span in spans.values():  # pandas' names for the columns of an array
             span[0] = False
     values, scale = converted_columns(table, columns, spans)
+    places = [(c, np.flatnonzero(spans[c])) for c in values]
+    values = dict(zip(values, without_wild(table, list(values.values()), places), strict=True))
     named = {c: told.get(c) or direction_of(table.names[c]) for c in values}
     if not all(named.values()):
         _refuse_settings(table, values)
