@@ -3,13 +3,17 @@ import os
 import shutil
 import subprocess
 import sys
+import warnings
+from contextlib import chdir
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import analogsim as asim
+from analogsim.cli.main import app
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "analogsim"]
@@ -61,6 +65,19 @@ def run_json(*arguments, **options):
     done = run(*arguments, "--json", **options)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
+
+
+def call(*arguments, cwd="."):
+    """A command's output, from this process: starting another takes seconds."""
+    with chdir(cwd), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the command would print them
+        done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.stdout
+
+
+def call_json(*arguments, **options):
+    return json.loads(call(*arguments, "--json", **options))
 
 
 def run_python(code, cwd=None, **environment):

@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import COMMAND, posix_only, refused, run, run_json, run_python
+from support import COMMAND, call_json, posix_only, refused, run, run_json, run_python
 
 import analogsim as asim
 from analogsim.cli.scoring import age_seconds
@@ -50,7 +50,7 @@ def test_evaluate_ages_the_chip_and_reports_its_work(saved, digits, tmp_path):
         "format = 1\nageing.leak_s = 3e4\nnoise.output = 0.01\ncosts.energy_j.writes = 1e-9\n"
     )
     net, common = asim.load_run(saved[0]).net, ("evaluate", saved[0], "--chip", chip, "--age", "1d")
-    scores = [run_json(*common), run_json(*common, "--no-compensation")]
+    scores = [call_json(*common), call_json(*common, "--no-compensation")]
     for score, compensate in zip(scores, (True, False), strict=True):
         result = asim.evaluate(
             net, digits, asim.connect(chip, 3), age_s=86400, compensate=compensate
@@ -78,7 +78,7 @@ def test_a_served_fixed8_gives_the_same_weights(saved, tmp_path, link):
     with started("board", "serve", "--profile", "fixed8", *link) as board:
         try:
             address = board.stdout.readline().strip()
-            result = run_json(
+            result = call_json(
                 "train", "digits", "--chip", address, *QUICK, "--epochs", 2, "--out", tmp_path
             )
         finally:
@@ -90,12 +90,12 @@ def test_a_served_fixed8_gives_the_same_weights(saved, tmp_path, link):
 
 def test_a_saved_run_is_scored_on_its_own_chip_or_any_other(saved):
     folder, training = saved
-    assert run_json("evaluate", folder)["test_accuracy"] == training["test_accuracy"]
+    assert call_json("evaluate", folder)["test_accuracy"] == training["test_accuracy"]
     assert (
         "on simulated generic (seed 5)"
         in run("evaluate", folder, "--chip", "generic", "--seed", 5).stdout
     )
-    result = run_json("faults", folder, "--fractions", "0,0.3", "--trials", 1)
+    result = call_json("faults", folder, "--fractions", "0,0.3", "--trials", 1)
     assert [row["fraction"] for row in result["rows"]] == [0, 0.3]
     assert result["rows"][0]["mean"] == pytest.approx(training["test_accuracy"])
     assert Path(result["plot"]).read_bytes().startswith(b"\x89PNG")
@@ -117,7 +117,7 @@ def test_a_stopped_run_resumes_with_its_own_settings(tmp_path, digits, name):
     assert training.returncode and "Traceback" not in message
     assert name == "SIGKILL" or "add --resume" in message
     epochs = asim.load_run(tmp_path).epochs + 1
-    result = run_json("train", "digits", "--resume", "--epochs", epochs, "--out", tmp_path)
+    result = call_json("train", "digits", "--resume", "--epochs", epochs, "--out", tmp_path)
     net, chip = asim.MLP([64, 16, 10], seed=3), asim.connect("generic", seed=3)
     asim.train(net, digits, chip, noise=asim.WeightNoise(0.2), epochs=epochs, seed=3)
     assert epochs > 1 and result["weights_sha256"] == net.weights_sha256
@@ -127,23 +127,23 @@ def test_a_users_table_from_training_to_new_rows(tmp_path):
     rows = [f"{n};{n % 9},5e-9;{3000 + n % 9 * 200}" for n in range(90)]
     (tmp_path / "lab.csv").write_text("\n".join(["Id;Current;Resistance", *rows]))
     options = "--ignore", "id", "--task", "regression", "--learning-rate", 0.01, "--hidden", "8,8"
-    first = run_json("train", "lab.csv", *options, "--out", "a", cwd=tmp_path)
+    first = call_json("train", "lab.csv", *options, "--out", "a", cwd=tmp_path)
     assert first["test_accuracy"] is None and first["test_rmse"] < 50
-    assert run_json("evaluate", "a", "--data", "lab.csv", cwd=tmp_path)["rows"] == 90
+    assert call_json("evaluate", "a", "--data", "lab.csv", cwd=tmp_path)["rows"] == 90
     options = *options[:4], "--start-from", "a", "--epochs", 1, "--learning-rate", 1e-9
-    second = run_json("train", "lab.csv", *options, "--out", "b", cwd=tmp_path)
+    second = call_json("train", "lab.csv", *options, "--out", "b", cwd=tmp_path)
     assert second["test_rmse"] == pytest.approx(first["test_rmse"], rel=0.01)
 
 
 def test_profiles(tmp_path):
-    listed = {p["name"] for p in run_json("profiles", "list")["profiles"]}
+    listed = {p["name"] for p in call_json("profiles", "list")["profiles"]}
     assert listed >= {"fixed8", "generic", "ideal", "pcm"}
-    assert run_json("profiles", "show", "fixed8")["array"] == {"inputs": 16, "outputs": 16}
+    assert call_json("profiles", "show", "fixed8")["array"] == {"inputs": 16, "outputs": 16}
     assert re.search(r"noise.read +0.02 +assumed", run("profiles", "show", "generic").stdout)
     (tmp_path / "c.toml").write_text(
         'format = 1\ndac.bits = 4\nprovenance."dac.bits" = {kind = "measured", source="[/x] :+1:"}'
     )
-    assert run_json("profiles", "check", tmp_path / "c.toml")["valid"]
+    assert call_json("profiles", "check", tmp_path / "c.toml")["valid"]
     assert "[/x] :+1:" in run("profiles", "show", tmp_path / "c.toml").stdout
 
 
@@ -190,8 +190,8 @@ def test_strings_train_resume_and_take_faults(tmp_path):
         "--noise-cumulative",
     )
     options = path, "--neurons", 3, "--working-set", 15, "--learning-rate", 0.6, *noise
-    first = run_json("train", *options, "--epochs", 5, "--out", tmp_path / "run")
-    resumed = run_json("train", path, "--resume", "--epochs", 900, "--out", tmp_path / "run")
+    first = call_json("train", *options, "--epochs", 5, "--out", tmp_path / "run")
+    resumed = call_json("train", path, "--resume", "--epochs", 900, "--out", tmp_path / "run")
     assert (first["converged"], resumed["converged"]) == (False, True)
     expected = asim.train(
         asim.SecondOrderRNN(3),
@@ -204,7 +204,7 @@ def test_strings_train_resume_and_take_faults(tmp_path):
         expected.weights_sha256,
         expected.epochs,
     )
-    table = run_json(
+    table = call_json(
         "faults", tmp_path / "run", "--data", path, "--fractions", "0,1", "--tolerance", 0.4
     )
     assert table["rows"][0]["mean"] > 0.95 and table["rows"][1]["mean"] == 0

@@ -12,12 +12,10 @@ import sys
 
 import pytest
 import wires
-from support import ROOT
+from support import ROOT, call
 from test_profiles import EVERY_KEY
-from typer.testing import CliRunner
 
 import analogsim as asim
-from analogsim.cli.main import app
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -39,9 +37,7 @@ def test_a_pages_code_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypa
             exec(code, names)
         elif language == "sh":
             for line in code.splitlines():
-                # In this process: starting one for each command would take minutes in all.
-                done = CliRunner().invoke(app, shlex.split(line)[1:], catch_exceptions=False)
-                assert done.exit_code == 0, done.output
+                call(*shlex.split(line)[1:])
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         linked = page.parent / target if target else page
         assert linked.exists()

@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from support import RAW, refused, run, run_json, uniform
+from support import RAW, call_json, refused, run, uniform
 
 import analogsim as asim
 
@@ -105,8 +105,8 @@ def test_recording_overwrites_nothing_and_leaves_nothing_behind_if_it_cannot_sta
 def test_the_commands_record_and_replay(tmp_path):
     train, trace = ["train", "digits", "--hidden", 8, "--epochs", 1, "--out"], tmp_path / "t.trace"
     with asim.serve("generic") as board:
-        live = run_json(*train, tmp_path / "a", "--chip", board.address, "--record", trace)
-    again = run_json(*train, tmp_path / "b", "--chip", f"replay:{trace}")
+        live = call_json(*train, tmp_path / "a", "--chip", board.address, "--record", trace)
+    again = call_json(*train, tmp_path / "b", "--chip", f"replay:{trace}")
     assert [again[key] == live[key] for key in ("weights_sha256", "test_accuracy")] == [True] * 2
     other = run(*train, tmp_path / "c", "--chip", f"replay:{trace}", "--learning-rate", 0.5)
     assert "departs from the recording at call" in other.stderr

@@ -5,7 +5,7 @@ from copy import deepcopy
 
 import numpy as np
 import pytest
-from support import profile, refused, run, run_json, uniform
+from support import call_json, profile, refused, run, uniform
 
 import analogsim as asim
 
@@ -160,18 +160,18 @@ def test_steps_use_the_quick_wire_model_and_scores_the_exact_one():
 
 
 def test_the_command_suits_the_network_to_the_chip(tmp_path):
-    result = run_json("train", "digits", "--chip", "etann", "--out", tmp_path)
+    result = call_json("train", "digits", "--chip", "etann", "--out", tmp_path)
     assert result["test_accuracy"] > 0.93 and not result["clipped"]["weights"]
     assert result["counts"]["multiplies"] == 60 * 1438 * (65 * 64 + 65 * 10)
 
 
 def test_a_rules_options_are_kept_on_resuming(tmp_path):
     command = "train", "parity-3", "--out", tmp_path, "--epochs"
-    run_json(*command, 2, "--chip", "kakadu", "--rule", "spsa", "--rule-option", "size=0.25")
+    call_json(*command, 2, "--chip", "kakadu", "--rule", "spsa", "--rule-option", "size=0.25")
     saved = json.loads((tmp_path / "run.json").read_text())
     net, rule = asim.MLP(**saved["network"]), asim.SPSA(0.25)
     history = asim.train(net, asim.load_dataset("parity-3"), "kakadu", rule=rule, epochs=5)
-    assert run_json(*command, 5, "--resume")["weights_sha256"] == history.weights_sha256
+    assert call_json(*command, 5, "--resume")["weights_sha256"] == history.weights_sha256
     assert "a setting of backprop" in run(*command, 6, "--resume", "--transposed").stderr
 
 

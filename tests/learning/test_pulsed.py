@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import profile, refused, run_json
+from support import call_json, profile, refused
 
 import analogsim as asim
 from analogsim.learning.learner import Setup
@@ -126,9 +126,9 @@ def test_a_saved_run_meets_its_own_cells_and_is_written_to_any_other_chip(tmp_pa
 
 def test_the_commands_train_resume_and_evaluate(tmp_path):
     command = "train", "digits", "--out", tmp_path
-    run_json(*command, "--chip", "fixed8", "--rule", "tiki-taka", "--epochs", 1)
-    trained = run_json(*command, "--resume", "--epochs", 3)
-    assert run_json("evaluate", tmp_path)["test_accuracy"] == trained["test_accuracy"] > 0.7
+    call_json(*command, "--chip", "fixed8", "--rule", "tiki-taka", "--epochs", 1)
+    trained = call_json(*command, "--resume", "--epochs", 3)
+    assert call_json("evaluate", tmp_path)["test_accuracy"] == trained["test_accuracy"] > 0.7
 
 
 @each_rule

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import RAW, ROOT, posix_only, profile, refused, run, run_json, uniform
+from support import RAW, ROOT, call, call_json, posix_only, profile, refused, run, uniform
 
 import analogsim as asim
 from analogsim.chips.boards.backend import BoardBackend
@@ -427,12 +427,13 @@ def test_the_command_writes_a_twin_that_is_the_chip_and_a_process_that_is_not(tm
         "--seed",
         3,
     )
-    assert "takes up to" in run(*command, "--dry-run", cwd=tmp_path).stdout
+    assert "takes up to" in call(*command, "--dry-run", cwd=tmp_path)
     assert not (tmp_path / "out").exists()
-    result = run_json(*command, cwd=tmp_path)
+    result = call_json(*command, cwd=tmp_path)
     assert result["verdict"] == "good" and result["reads"] <= result["plan"]["max_reads"]
     assert "<b>" not in (tmp_path / result["report"]).read_text()
-    assert "twin.toml exists" in run(*command, cwd=tmp_path).stderr
+    with refused("twin.toml exists"):
+        call(*command, cwd=tmp_path)
 
     def cells(address, seed):
         return asim.connect(str(address), seed).program(uniform(16, 16), **RAW).read()

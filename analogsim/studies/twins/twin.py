@@ -80,7 +80,8 @@ class Twin:
         stated, origins = self.profile.stated(), self.profile.provenance
         for key, value in stated.items():
             parts = _numbers(key, value, origins[key].low, origins[key].high)
-            rows += [[name, text, origins[key].kind] for name, text in parts]
+            how = origins[key].source if origins[key].kind == "published" else None
+            rows += [[name, text, how or origins[key].kind] for name, text in parts]
         for name, each in self.findings.derived.items():
             rows.append([name, interval_text(*each[:3]), each.kind])
         bounds = self.findings.bounds.items()

@@ -25,6 +25,10 @@ from device_profiles.chip_map import STUCK
 _MOST_TILES, _MOST_MARKS, _MOST_POINTS = 16, 3000, 4000
 _BINS = 12
 _MEASURED: dict[str, Any] = {"fmt": "o", "color": COLOURS[0], "ms": 4, "label": "measured"}
+_MARKS: dict[str, dict[str, Any]] = {
+    "stuck_off": {"marker": "x", "color": "black", "ms": 6},
+    "stuck_on": {"marker": "o", "color": "yellow", "mec": "black", "mew": 0.5, "ms": 4},
+}
 _MODELLED: dict[str, Any] = {"color": COLOURS[1], "label": "twin"}
 
 
@@ -60,11 +64,10 @@ def _maps(survey: Survey) -> Section:
         image = axes.imshow(
             error, "RdBu_r", vmin=-end, vmax=end, aspect="auto", interpolation="none"
         )
-        for kind, marker in ("stuck_off", "x"), ("stuck_on", "o"):
-            outputs, inputs = np.nonzero(tile.stuck == STUCK[kind])
+        for kind, look in _MARKS.items():
+            outputs, inputs = np.argwhere(tile.stuck == STUCK[kind])[:_MOST_MARKS].T
             if kind == "stuck_on" or marks < _MOST_MARKS / 10:
-                look: dict[str, Any] = {"mfc": "none", "ms": 6, "color": "black", "scalex": False}
-                axes.plot(inputs[:_MOST_MARKS], outputs[:_MOST_MARKS], marker, scaley=False, **look)
+                axes.plot(inputs, outputs, ls="none", scalex=False, scaley=False, **look)
         axes.set_title(f"Tile {tile.region.tile}", fontsize="medium")
         for axis in axes.xaxis, axes.yaxis:
             axis.set_major_locator(MaxNLocator(4, integer=True))
@@ -78,7 +81,7 @@ def _maps(survey: Survey) -> Section:
     ]
     text = (
         f"Each cell's gain as measured, to about {survey.known.mapping.gain_error:.1%}. Stuck "
-        "cells are black. A ring marks one that is stuck on, and a cross a dead one, if those are "
+        "cells are black. A dot marks one that is stuck on, and a cross a dead one, if those are "
         "few."
     )
     shown = [f"{len(tiles)} of the {len(every)} tiles are shown."] * (len(every) > len(tiles))
