@@ -8,16 +8,19 @@ import typer
 
 import analogsim
 from analogsim.cli.scoring import (
+    AgeOption,
     ChipOption,
+    CompensationFlag,
     DataOption,
     LabelOption,
     RecordOption,
     RunFolder,
     ToleranceOption,
-    age_seconds,
+    rows_to_score,
+    tell_of_waiting,
+    wanted_age_s,
 )
 from analogsim.cli.terminal import JsonFlag, print_json, print_table, shown_progress, tell
-from analogsim.errors import AnalogsimError
 
 _WIDTH = 100
 
@@ -37,12 +40,8 @@ def explain(
         typer.Option(help="The serial number of the chip, or of the twin. By default, the run's."),
     ] = None,
     trials: Annotated[int, typer.Option(help="Draws of the chip's noise for each variant.")] = 20,
-    age: Annotated[
-        str | None, typer.Option(help="Let the weights age first, as in 30s, 1h, 1d or 1y.")
-    ] = None,
-    compensation: Annotated[
-        bool, typer.Option(help="Measure the drift after --age, and scale it out.")
-    ] = True,
+    age: AgeOption = None,
+    compensation: CompensationFlag = True,
     data: DataOption = None,
     label: LabelOption = None,
     tolerance: ToleranceOption = None,
@@ -55,18 +54,12 @@ def explain(
     """Say why a saved network does worse on a chip: which noise, and which layer."""
     from analogsim.files import make_writable_folder
     from analogsim.studies.explain.wording import topics, what_varied
-    from firmware_bridge.device import Feature
 
-    if age is None and not compensation:
-        raise AnalogsimError("--no-compensation is for aged weights; add --age, as in --age 1d")
-    if data is None and label is not None:
-        raise AnalogsimError("--label names a column of the --data file; give that too")
-    age_s, run = None if age is None else age_seconds(age), analogsim.load_run(folder)
-    rows = run.data if data is None else run.other_data(data, label)
+    age_s, run = wanted_age_s(age, compensation), analogsim.load_run(folder)
+    rows = rows_to_score(run, data, label)
     make_writable_folder(out := out or run.folder)
     with run.connect(chip, seed, record=record) as connected, shown_progress() as progress:
-        if age_s and connected.spec.ages and Feature.AGES not in connected.spec.features:
-            tell(f"Waiting {age} of real time for {connected.spec.name} to age.")
+        tell_of_waiting(age, connected.spec)
         found = analogsim.explain(
             run.net,
             rows,

@@ -16,9 +16,12 @@ from analogsim.errors import AnalogsimError
 if TYPE_CHECKING:
     import pandas as pd
 
+    from analogsim.chips.backend import ChipSpec
     from analogsim.chips.counts import Counts
+    from analogsim.learning.data.dataset import Dataset
     from analogsim.learning.evaluation import Evaluation
     from analogsim.learning.network import Network
+    from analogsim.learning.runs import Run
 
 RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A folder that train saved to.")]
 ChipOption = Annotated[
@@ -35,6 +38,12 @@ RecordOption = Annotated[
     Path | None, typer.Option(help="A new file to record a board in, for --chip replay:FILE.")
 ]
 LabelOption = Annotated[str | None, typer.Option(help="The label of the --data file.")]
+AgeOption = Annotated[
+    str | None, typer.Option(help="Let the weights age first, as in 30s, 1h, 1d or 1y.")
+]
+CompensationFlag = Annotated[
+    bool, typer.Option(help="Measure the drift after --age, and scale it out.")
+]
 
 
 def evaluate(
@@ -43,12 +52,8 @@ def evaluate(
     seed: Annotated[
         int | None, typer.Option(help="The chip's serial number. By default, the run's.")
     ] = None,
-    age: Annotated[
-        str | None, typer.Option(help="Let the weights age first, as in 30s, 1h, 1d or 1y.")
-    ] = None,
-    compensation: Annotated[
-        bool, typer.Option(help="Measure the drift after --age, and scale it out.")
-    ] = True,
+    age: AgeOption = None,
+    compensation: CompensationFlag = True,
     data: DataOption = None,
     label: LabelOption = None,
     tolerance: ToleranceOption = None,
@@ -56,12 +61,9 @@ def evaluate(
     as_json: JsonFlag = False,
 ) -> None:
     """Score a saved network on a chip."""
-    from firmware_bridge.device import Feature
 
-    if age is None and not compensation:
-        raise AnalogsimError("--no-compensation is for aged weights; add --age, as in --age 1d")
-    age_s, run = None if age is None else age_seconds(age), analogsim.load_run(folder)
-    rows = run.data if data is None else run.other_data(data, label)
+    age_s, run = wanted_age_s(age, compensation), analogsim.load_run(folder)
+    rows = rows_to_score(run, data, label)
     more: dict[str, Any] = {}
     with run.connect(chip, seed, record=record) as connected:
         spec = connected.spec
@@ -69,8 +71,7 @@ def evaluate(
             more = {"age_s": age_s, "compensated": compensation and spec.ages and not spec.neuron}
             if not spec.ages:
                 tell(f"{spec.name} does not age, so --age changes nothing; pcm is one that does.")
-            elif Feature.AGES not in spec.features:
-                tell(f"Waiting {age} of real time for {spec.name} to age.")
+        tell_of_waiting(age, spec)
         result = analogsim.evaluate(
             run.net, rows, connected, tolerance=tolerance, age_s=age_s, compensate=compensation
         )
@@ -106,7 +107,7 @@ def faults(
         DEFAULT_FRACTIONS if fractions is None else number_list("--fractions", fractions, float)
     )
     run = analogsim.load_run(folder)
-    rows = run.data if data is None else run.other_data(data, label)
+    rows = rows_to_score(run, data, label)
     make_folder(out := out or run.folder)
     with run.connect(chip, chip_seed, record=record) as connected, shown_progress() as progress:
         table = analogsim.fault_sweep(
@@ -188,6 +189,25 @@ def show_score(
 
 def table_records(table: "pd.DataFrame") -> Any:
     return json.loads(table.to_json(orient="records", double_precision=15))
+
+
+def rows_to_score(run: "Run", data: str | None, label: str | None) -> "Dataset":
+    if data is None and label is not None:
+        raise AnalogsimError("--label names a column of the --data file; give that too")
+    return run.data if data is None else run.other_data(data, label)
+
+
+def wanted_age_s(age: str | None, compensation: bool) -> float | None:
+    if age is None and not compensation:
+        raise AnalogsimError("--no-compensation is for aged weights; add --age, as in --age 1d")
+    return None if age is None else age_seconds(age)
+
+
+def tell_of_waiting(age: str | None, spec: "ChipSpec") -> None:
+    from firmware_bridge.device import Feature
+
+    if age is not None and spec.ages and Feature.AGES not in spec.features:
+        tell(f"Waiting {age} of real time for {spec.name} to age.")
 
 
 def age_seconds(text: str, option: str = "--age") -> float:
