@@ -97,6 +97,11 @@ class Grid:
             top, left = row * rows, column * columns
             yield tile, turn, (slice(top, top + rows), slice(left, left + columns))
 
+    def corners(self) -> Iterator[tuple[int, tuple[int, int]]]:
+        """Each place's tile, and how many of its outputs and inputs are used."""
+        for tile, _, (rows, columns) in self.parts():
+            yield tile, (len(range(self.shape[1])[columns]), len(range(self.shape[0])[rows]))
+
     def transposed(self) -> "Grid":
         places = np.ascontiguousarray(self.places.transpose(0, 2, 1))
         return Grid(self.shape[::-1], self.tile_shape[::-1], places, self.turns)

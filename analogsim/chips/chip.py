@@ -142,8 +142,7 @@ class Chip:
     def tiles_needed(self, shape: tuple[int, int]) -> int:
         """For a matrix of (outputs, inputs), with automatic ranges."""
         outputs, inputs = shape
-        paired = ranging.splits_weights(self.spec) and not self.spec.neuron
-        return self._state.pool.needed((inputs, outputs * (1 + paired)))
+        return self._state.pool.needed((inputs, outputs * ranging.cells_per_weight(self.spec)))
 
     def check_room(self, tiles: int, what: str) -> None:
         """Refuse, before anything is written, what will not fit."""

@@ -25,6 +25,11 @@ def splits_weights(spec: ChipSpec) -> bool:
     return is_unsigned(spec.weights) or is_unsigned(spec.outputs)
 
 
+def cells_per_weight(spec: ChipSpec) -> int:
+    """With default ranges. A neuron's are fixed, so its weights are never split by sign."""
+    return 2 if splits_weights(spec) and not spec.neuron else 1
+
+
 def splits_inputs(spec: ChipSpec) -> bool:
     return is_unsigned(spec.inputs) or is_unsigned(spec.outputs)
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy.special import betaincinv, stdtrit
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import betaincinv, chdtri, stdtrit
 
 
 class Estimate(NamedTuple):
@@ -47,6 +47,13 @@ def paired_contrast(samples: Sequence[ArrayLike], signs: list[int], confidence: 
     means = np.nanmean(sides, 1, keepdims=True)
     influences = means + np.nan_to_num(sides - means) / has_value.mean(1, keepdims=True)
     return mean_interval(np.array(signs) @ influences, confidence)
+
+
+def variance_factors(
+    freedom: float | NDArray[np.float64], tail: float = 0.025
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """What a normal sample's variance is multiplied by, for the two ends of its interval."""
+    return freedom / chdtri(freedom, tail), freedom / chdtri(freedom, 1 - tail)
 
 
 def share_interval(hits: int, trials: int, confidence: float) -> Estimate:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from analogsim.checks import Floats
 from analogsim.chips.backend import ChipSpec, Grid, PulseCounts, Snapshot
 from analogsim.chips.simulator import temperature
-from analogsim.chips.simulator.circuit import profile_crc
+from analogsim.chips.simulator.circuit import is_stored, profile_crc
 from analogsim.chips.simulator.curves import curve_values, sigma_curve
 from analogsim.chips.simulator.fabrication import Defects
 from analogsim.chips.simulator.pulse_response import PulseResponse
@@ -56,8 +56,7 @@ class Cells:
         heat = profile.temperature
         self._warming = sigma_curve(heat.coefficient_per_k, heat.kelvin - ROOM_KELVIN)
         self._levels = np.zeros(grid.shape, np.float32)
-        stored = profile.cells.mapping or profile.cells.write_shift or profile.ageing.given()
-        self._storage = Storage(profile, seed, grid) if stored else None
+        self._storage = Storage(profile, seed, grid) if is_stored(profile) else None
         self._baselines: Floats | None = None
         self._stale = self._steady = False
         self._unverified: Mask | None = None

@@ -95,10 +95,15 @@ def _features(profile: Profile) -> Feature:
     return Feature.EMULATED | Feature(sum(feature for feature, holds in held.items() if holds))
 
 
+def is_stored(profile: Profile) -> bool:
+    """Whether its cells' levels are worked out from a `Storage`."""
+    return bool(profile.cells.mapping or profile.cells.write_shift or profile.ageing.given())
+
+
 def profile_crc(profile: Profile) -> int:
     """Of what decides the state that cells are left in, but not how they are then read or age."""
     keys = {key: value for key, value in profile.stated().items() if key.startswith(_CELL_KEYS)}
-    kinds = bool(profile.cells.mapping or profile.ageing.given()), profile.dac.serial
+    kinds = is_stored(profile), profile.dac.serial
     return zlib.crc32(json.dumps([keys, kinds], sort_keys=True).encode())
 
 

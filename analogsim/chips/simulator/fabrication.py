@@ -62,11 +62,11 @@ def _put_faults(chip_map: ChipMap, profile: Profile, tile: int, stuck: NDArray[n
 
 
 def warn_of_unmeasured(chip_map: ChipMap, grid: Grid, name: str) -> None:
-    cells = np.broadcast_to(0, grid.shape)
-    covered = sum(chip_map.covered(tile, cells[part].T.shape) for tile, _, part in grid.parts())
-    if covered < cells.size:
+    cells = grid.shape[0] * grid.shape[1]
+    covered = sum(chip_map.covered(tile, shape) for tile, shape in grid.corners())
+    if covered < cells:
         warnings.warn(
-            f"{cells.size - covered:,} of a matrix's {cells.size:,} cells are not in the map of "
+            f"{cells - covered:,} of a matrix's {cells:,} cells are not in the map of "
             f"{name}, so their mismatch and faults are drawn, and are not that chip's; "
             "characterize it again with your network's layers",
             stacklevel=3,

@@ -65,7 +65,7 @@ class PulsedRule(Rule):
                 f"{spec.name} does not say how far a pulse moves a weight; give {self.name} that "
                 "share of full scale as its step"
             )
-        if ranging.is_unsigned(spec.weights) or (ranging.splits_weights(spec) and not spec.neuron):
+        if ranging.is_unsigned(spec.weights) or ranging.cells_per_weight(spec) > 1:
             raise AnalogsimError(
                 f"{self.name} needs one signed cell for each weight, and {spec.name} takes two "
                 "columns for the two signs; use backprop"

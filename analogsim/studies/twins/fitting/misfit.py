@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtri, ndtr, ndtri
+from scipy.special import ndtr, ndtri
 
+from analogsim.studies.statistics import variance_factors
 from analogsim.studies.twins.findings import Findings
 from analogsim.studies.twins.fitting.bins import Visits
 from analogsim.studies.twins.fitting.estimates import Estimates
@@ -72,7 +73,7 @@ def _worst_miss(residuals: Residuals, pools: Indices) -> tuple[Mask, str] | None
     kurtosis = np.maximum(kurtosis, np.average(kurtosis, weights=counts))
     freedom = np.maximum(2 * (cells - 1) / (kurtosis - 1), 0.1)
     spread = np.sqrt(variance * cells / np.maximum(cells - 1, 1))
-    least, most = (spread * np.sqrt(freedom / chdtri(freedom, p)) for p in (tail, 1 - tail))
+    least, most = spread * np.sqrt(variance_factors(freedom, tail))
     offset = np.abs(mean) + ndtri(tail) * np.maximum(spread, 1) / np.sqrt(np.maximum(cells, 1))
     slack = _NEGLIGIBLE / sigma
     excesses = np.array(

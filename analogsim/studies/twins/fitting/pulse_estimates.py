@@ -8,11 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import chdtri, stdtrit
+from scipy.special import stdtrit
 
 from analogsim.chips.address import connect
 from analogsim.chips.array import Array
 from analogsim.chips.profiles import load_profile
+from analogsim.studies.statistics import variance_factors
 from analogsim.studies.twins.findings import Finding, Findings
 from analogsim.studies.twins.fitting.pulse_likelihood import refitted
 from analogsim.studies.twins.fitting.pulse_model import Fit, paths
@@ -94,8 +95,7 @@ def estimated(fit: Fit, ramps: Ramps, seed: int) -> Values:
     freedom = 1 / (1 / (_COPIES - 1) + 1 / (cells - 1 or of_walk))
     margins = stdtrit(freedom, 0.975) * errors * np.sqrt(max(factors[-1] if cells == 1 else 1, 1))
     lows, highs = values - margins, values + margins
-    lows[VARIANCES] = sizes + wholes * (counts / chdtri(counts, 0.025) - 1)
-    highs[VARIANCES] = sizes + wholes * (counts / chdtri(counts, 0.975) - 1)
+    lows[VARIANCES], highs[VARIANCES] = (sizes + wholes * (f - 1) for f in variance_factors(counts))
     if fit.response != Response():
         # Seen from a misplaced middle, cells with different bounds seem to differ in asymmetry.
         lows[VARIANCES][1] -= (margins[MIDDLE] / found[HALF]) ** 2 * sizes[2] / 2

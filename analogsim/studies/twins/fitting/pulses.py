@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
-from scipy.special import chdtri
 
 from analogsim import checks
 from analogsim.errors import AnalogsimError
+from analogsim.studies.statistics import variance_factors
 from analogsim.studies.tables import Table
 from analogsim.studies.twins.findings import Findings
 from analogsim.studies.twins.fitting import pulse_estimates as estimating
@@ -118,7 +118,7 @@ def _fitted(
 def _mismatch(widths: Values, copies: list[Blocks]) -> Findings:
     """The spread of the cells' ranges, less what noise and unfinished ramps give the copies'."""
     found, freedom = Findings(), len(widths) - 1
-    variances = widths.var(ddof=1) * freedom / np.append(freedom, chdtri(freedom, [0.025, 0.975]))
+    variances = widths.var(ddof=1) * np.array([1, *variance_factors(freedom)])
     chance = np.mean([copy.widths().var(ddof=1) for copy in copies])
     estimating.add_size(found, "noise.mismatch", np.clip(variances - chance, 0, 1))
     found.notes.append(

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtri, fdtrc, stdtrit
+from scipy.special import fdtrc, stdtrit
 
-from analogsim.studies.statistics import Estimate
+from analogsim.studies.statistics import Estimate, variance_factors
 from analogsim.studies.twins.findings import Finding, Findings
 from analogsim.studies.twins.measurements import Values
 
@@ -69,8 +69,8 @@ def excess_spread(total: float, total_df: float, error: float, error_df: float) 
     if min(total_df, error_df) < 1:
         return Spread(0, 0, 1, is_seen=False)
     dfs, variances = np.array([total_df, error_df]), np.array([total, error])
-    down = variances * (1 - dfs / chdtri(dfs, 0.025))
-    up = variances * (dfs / chdtri(dfs, 0.975) - 1)
+    least, most = variance_factors(dfs)
+    down, up = variances * (1 - least), variances * (most - 1)
     excess, chance = total - error, fdtrc(total_df, error_df, total / (error or 1e-300))
     ends = excess - np.hypot(down[0], up[1]), excess + np.hypot(up[0], down[1])
     return Spread.of(excess, *ends, is_seen=chance < CHANCE)

@@ -34,7 +34,7 @@ _CLEAR_OF_RAILS_SIGMAS = 3
 # What is summed for each output. Each group has its weight first, then a variance, and then what
 # that variance is for one unit of the noises that feed it.
 _DENSE, _SPARSE, _BETWEEN = slice(0, 4), slice(4, 8), slice(8, 11)
-_OUTPUT, _READ, _WRITE, _EITHER, _BY_SIZE = range(5)
+_BY_SIZE = 4  # the variances that come before those for each size
 
 
 class Noises(NamedTuple):
@@ -167,7 +167,7 @@ class NoiseProbe:
         return weighted
 
     def _variances(self, totals: Values) -> Values:
-        """In the order of `_OUTPUT` and the rest, then read and write noise at each size."""
+        """Output, read, write, and output and read as one; then read and write at each size."""
         pooled = np.concatenate([totals.sum(-2, keepdims=True), totals], -2)
         dense, sparse, between = (
             np.moveaxis(pooled[..., group][..., 1:] / pooled[..., group][..., :1], -1, 0)

@@ -80,15 +80,14 @@ def under_layers(chip: Chip, layers: Layers) -> list[Region]:
             )
         shapes = [(inputs + 1, outputs) for inputs, outputs in pairwise(sizes)]
         wanted = [None] * len(shapes)
-    paired = 1 + (ranging.splits_weights(spec) and not spec.neuron)
+    paired = ranging.cells_per_weight(spec)
     _check_size(sum(inputs * outputs * paired for inputs, outputs in shapes), 0)
     leases = [
         pool.lease((i, o * paired), tiles) for (i, o), tiles in zip(shapes, wanted, strict=True)
     ]
     least, corners = (1, min(spec.tile_inputs or MAX_SIDE, _FEWEST_INPUTS)), dict[int, list[int]]()
     for lease in leases:
-        for tile, _, part in lease.grid.parts():
-            shape = np.broadcast_to(0, lease.grid.shape)[part].T.shape
+        for tile, shape in lease.grid.corners():
             corners[tile] = np.maximum(corners.get(tile, least), shape).tolist()
     _check_size(0, max(map(max, corners.values())))
     return [Region(tile, *shape) for tile, shape in sorted(corners.items())]
