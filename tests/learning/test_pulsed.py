@@ -8,7 +8,6 @@ import pytest
 from support import call_json, profile, refused
 
 import analogsim as asim
-from analogsim.learning.learner import Setup
 from analogsim.learning.rules.pulsed_transfer import _FastArray
 
 RULES = ["pulsed-sgd", "tiki-taka", "mixed-precision"]
@@ -64,7 +63,7 @@ def test_pulsed_sgd_on_rpu_comes_close_to_float(digits):
 def test_tiki_taka_measures_each_cells_symmetry_point(digits):
     keys = {"pulse.asymmetry": 0.2, "pulse.asymmetry_spread": 0.2}
     design = profile(keys | {"pulse.bound_spread": 0.0}, "soft-bounds")
-    fast = _FastArray(Setup(None, asim.connect(design), None, None, None, 0), (40, 50))
+    fast = _FastArray(asim.connect(design), (40, 50))
     fast.find_symmetry_points(0.01)
     quiet, moves = asim.connect(profile({"pulse.noise": 0.0}, design)), []
     for sign in 1, -1:

@@ -7,7 +7,7 @@ from support import RAW, profile, uniform
 import analogsim as asim
 from analogsim.kernels import trains
 from analogsim.kernels.streams import Source, draw
-from analogsim.learning.learner import Batch
+from analogsim.learning.rules.pulsed import Moment
 from analogsim.learning.rules.pulsed_sgd import Trains
 
 
@@ -63,7 +63,7 @@ def test_updates_that_cancel_pull_soft_bounds_in_as_if_given_in_order():
     array = chip.program([[0.8]], **RAW)
     x, d = np.ones((100, 1), np.float32), np.float32([[1], [-1]] * 50)
     for step in range(2):
-        Trains((1, 1), 31, 0.002, 0, 0).give(array, (x, d), 3.0, Batch(np.arange(100), 0, 0, step))
+        Trains((1, 1), 31, 0.002, 0, 0).give(array, (x, d), 3.0, Moment(100, 0, 0, step))
     assert chip.counts.pulses == 600
     assert array.read()[0, 0] == pytest.approx(0.8 * 0.998**600, abs=0.04)
 

@@ -1,16 +1,22 @@
-"""What the rules that write by pulses share. The weights live in the cells, not on the host."""
+"""What the rules that write by pulses share. The weights live in the cells, not on the host.
+
+In each rule's module, only the `Learner` knows of a network. The rest acts on single arrays, and
+serves PyTorch's optimisers too.
+"""
 
 import math
 import warnings
 from abc import abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from analogsim import checks
 from analogsim.checks import Floats
 from analogsim.chips import ranging
+from analogsim.chips.array import Array
 from analogsim.chips.backend import ChipSpec
 from analogsim.errors import AnalogsimError
 from analogsim.kernels.matmul import matmul
@@ -37,6 +43,17 @@ _HEADROOM = 1.25
 _NEAR_BOUND, _SATURATED_SHARE = 0.7, 0.25  # cells' own bounds may lie well short of full scale
 
 
+class Moment(NamedTuple):
+    """Of an update."""
+
+    samples: int
+    lane: int
+    place: int
+    """With `lane`, it addresses the update's draws."""
+    number: int
+    """Of the step, in the run."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class PulsedRule(Rule):
     weight_range: float | None = None
@@ -57,9 +74,13 @@ class PulsedRule(Rule):
             )
 
     def check_chip(self, net: Network, spec: ChipSpec) -> None:
+        self.check_cells(spec, net.shapes, "use backprop")
+
+    def check_cells(self, spec: ChipSpec, shapes: Iterable[tuple[int, ...]], other: str) -> None:
+        """For arrays of (inputs, outputs). `other` is the way to train without pulses."""
         way_out = "use a chip such as rpu, or give a profile pulse.step"
         self.require(spec, Feature.PULSE, "cells that take pulses", way_out)
-        self.require(spec, Feature.READ, "to read the weights back", "use backprop")
+        self.require(spec, Feature.READ, "to read the weights back", other)
         if not (self.step or spec.pulse_step):
             raise AnalogsimError(
                 f"{spec.name} does not say how far a pulse moves a weight; give {self.name} that "
@@ -68,14 +89,14 @@ class PulsedRule(Rule):
         if ranging.is_unsigned(spec.weights) or ranging.cells_per_weight(spec) > 1:
             raise AnalogsimError(
                 f"{self.name} needs one signed cell for each weight, and {spec.name} takes two "
-                "columns for the two signs; use backprop"
+                f"columns for the two signs; {other}"
             )
         if spec.neuron and self.weight_range is not None:
             raise AnalogsimError(
                 f"the neurons of {spec.name} fix its weight range at {spec.neuron_gain:g}; "
                 "leave out weight_range"
             )
-        needed = self.arrays_a_layer * sum(math.prod(spec.cover(shape)[1]) for shape in net.shapes)
+        needed = self.arrays_a_layer * sum(math.prod(spec.cover(shape)[1]) for shape in shapes)
         if needed > (spec.tiles or needed):
             raise AnalogsimError(
                 f"{self.name} needs {needed} tiles for this network, and {spec.name} has "
@@ -83,27 +104,53 @@ class PulsedRule(Rule):
             )
 
     def weight_ranges(self, net: Network, spec: ChipSpec) -> list[float]:
-        """Pulses cannot rescale a layer, so its range must leave room for all of its training."""
         if fixed := spec.neuron_gain if spec.neuron else self.weight_range:
             return [fixed] * len(net.layers)
         if (earlier := net.pulsed_on(spec.name)) is not None:
             return earlier.weight_ranges
-        return [
-            max(_usual_range(net, len(layer)), _HEADROOM * float(np.abs(layer).max()))
-            for layer in net.layers
-        ]
+        return [roomy_range(_usual_range(net, len(layer)), layer) for layer in net.layers]
+
+    def step_on(self, spec: ChipSpec) -> float:
+        return self.step or spec.pulse_step or math.nan
 
     def _check_number(self, name: str, low: float, high: float) -> None:
         if (value := getattr(self, name)) is not None:
             object.__setattr__(self, name, checks.number(name, value, low, high))
 
 
+def usual_range(inputs: int) -> float:
+    return _RANGE_IN_INITIAL_LIMITS * math.sqrt(6 / inputs)
+
+
+def roomy_range(usual: float, weights: Floats) -> float:
+    """Pulses cannot rescale a layer, so its range must leave room for all of its training."""
+    return max(usual, _HEADROOM * float(np.abs(weights).max()))
+
+
+def backward_product(array: Array) -> Product:
+    if Feature.TRANSPOSE in array.holding.spec.features:
+        return array.transposed
+    return lambda deltas: matmul(deltas, checks.floats(array.read()))
+
+
+def warn_of_bounds(layers: Iterable[Floats], ranges: Iterable[float], stacklevel: int) -> bool:
+    """Returns whether it warned."""
+    pairs = zip(layers, ranges, strict=True)
+    share = max(float(np.mean(np.abs(layer) > _NEAR_BOUND * limit)) for layer, limit in pairs)
+    if share > _SATURATED_SHARE:
+        warnings.warn(
+            f"{share:.0%} of a layer's cells ended near their bounds; lower the learning rate, "
+            "or raise weight_range",
+            stacklevel=stacklevel + 1,
+        )
+    return share > _SATURATED_SHARE
+
+
 def _usual_range(net: Network, inputs: int) -> float:
     if not isinstance(net, MLP):
         return _RECURRENT_RANGE
     has_sigmoids = net.output == "sigmoid" or (net.activation == "sigmoid" and len(net.layers) > 1)
-    usual = _RANGE_IN_INITIAL_LIMITS * math.sqrt(6 / inputs)
-    return usual * (2 if has_sigmoids else 1)
+    return usual_range(inputs) * (2 if has_sigmoids else 1)
 
 
 class PulsedLearner(Learner):
@@ -115,14 +162,11 @@ class PulsedLearner(Learner):
         super().__init__(setup, place_with(net, setup.chip, self.weight_ranges))
         for array in self.placement.arrays:
             array.holding.forget_drift()
-        self.pulse_step = rule.step or spec.pulse_step or math.nan
-        self._backward: list[Product] = [
-            array.transposed if Feature.TRANSPOSE in spec.features else _read_back(array.read)
-            for array in self.placement.arrays
-        ]
+        self.pulse_step = rule.step_on(spec)
+        self._backward = [backward_product(array) for array in self.placement.arrays]
 
     @abstractmethod
-    def update(self, index: int, factors: Factors, batch: Batch) -> None:
+    def update(self, index: int, factors: Factors, at: Moment) -> None:
         """Move a layer against the gradient of the batch's summed loss."""
 
     def step(self, batch: Batch) -> tuple[float, Floats]:
@@ -130,8 +174,9 @@ class PulsedLearner(Learner):
         passes: Any = self._feedforward if isinstance(net, MLP) else self._recurrent
         loss, errors, factors = passes(net, inputs[batch.rows], targets[batch.rows])
         self.placement.note(None)
+        at = Moment(len(batch.rows), batch.epoch, batch.place, batch.number)
         for index, own in enumerate(factors):
-            self.update(index, own, batch)
+            self.update(index, own, at)
         return loss, errors
 
     def end_epoch(self) -> None:
@@ -142,14 +187,7 @@ class PulsedLearner(Learner):
         self.placement.note(net.layers)
 
     def finish(self) -> None:
-        pairs = zip(self.setup.net.layers, self.weight_ranges, strict=True)
-        share = max(float(np.mean(np.abs(layer) > _NEAR_BOUND * limit)) for layer, limit in pairs)
-        if share > _SATURATED_SHARE:
-            warnings.warn(
-                f"{share:.0%} of a layer's cells ended near their bounds; lower the learning rate, "
-                "or raise weight_range",
-                stacklevel=4,
-            )
+        warn_of_bounds(self.setup.net.layers, self.weight_ranges, stacklevel=4)
 
     def _feedforward(
         self, net: MLP, inputs: Floats, targets: Floats
@@ -169,7 +207,3 @@ class PulsedLearner(Learner):
         deltas = list(net.deltas(layers, steps, errors, lambda _, d: self._backward[0](d)))
         used = np.concatenate([step.inputs for step in reversed(steps)])
         return loss, errors, [(used, np.concatenate(deltas))]
-
-
-def _read_back(read: Any) -> Product:
-    return lambda deltas: matmul(deltas, checks.floats(read()))

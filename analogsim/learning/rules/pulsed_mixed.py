@@ -5,12 +5,14 @@ from typing import ClassVar
 
 import numpy as np
 
+from analogsim.checks import Floats
+from analogsim.chips.array import Array
 from analogsim.errors import NotFiniteError
 from analogsim.kernels.learning import descend
 from analogsim.kernels.matmul import matmul
 from analogsim.kernels.trains import whole_steps
-from analogsim.learning.learner import Batch, Learner, Setup, State
-from analogsim.learning.rules.pulsed import Factors, PulsedLearner, PulsedRule
+from analogsim.learning.learner import Learner, Setup, State
+from analogsim.learning.rules.pulsed import Factors, Moment, PulsedLearner, PulsedRule
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,22 +25,26 @@ class MixedPrecision(PulsedRule):
         return _Accumulation(setup, self)
 
 
+def pay(array: Array, owed: Floats, step: float) -> None:
+    """Take the whole steps out of the weights `owed`, of (inputs, outputs), as pulses."""
+    rows, counts = np.empty(len(owed), np.int64), np.empty_like(owed[:, None], np.int16)
+    listed = whole_steps(owed, np.float32(step * array.holding.weight_range), rows, counts)
+    array.holding.pulse(rows[:listed], counts[:listed])
+
+
 class _Accumulation(PulsedLearner):
     def __init__(self, setup: Setup, rule: MixedPrecision) -> None:
         super().__init__(setup, rule)
         self._update = self.start_optimizer()
         self._owed = [np.zeros_like(layer) for layer in setup.net.layers]
 
-    def update(self, index: int, factors: Factors, batch: Batch) -> None:
+    def update(self, index: int, factors: Factors, at: Moment) -> None:
         (x, d), owed, removed = factors, self._owed[index], self.setup.net.removed
-        gradient = matmul(x, d / np.float32(len(batch.rows)), transpose_left=True)
+        gradient = matmul(x, d / np.float32(at.samples), transpose_left=True)
         if removed is not None:
             gradient[removed[index]] = 0
-        descend(owed.ravel(), gradient.ravel(), self.averages[index], self._update, batch.number)
-        rows, counts = np.empty(len(owed), np.int64), np.empty_like(owed[:, None], np.int16)
-        step = np.float32(self.pulse_step * self.weight_ranges[index])
-        listed = whole_steps(owed, step, rows, counts)
-        self.placement.arrays[index].holding.pulse(rows[:listed], counts[:listed])
+        descend(owed.ravel(), gradient.ravel(), self.averages[index], self._update, at.number)
+        pay(self.placement.arrays[index], owed, self.pulse_step)
 
     def end_epoch(self) -> None:
         if not all(np.isfinite(owed).all() for owed in self._owed):

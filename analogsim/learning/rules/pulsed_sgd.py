@@ -1,6 +1,7 @@
 """Gradient descent by stochastic pulse trains (Gokmen and Vlasov, 2016)."""
 
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
@@ -10,12 +11,12 @@ from analogsim import checks
 from analogsim.chips.array import Array
 from analogsim.errors import AnalogsimError
 from analogsim.kernels.trains import MAX_TRAIN_LENGTH, coincidences
-from analogsim.learning.learner import Batch, Learner, Setup
+from analogsim.learning.learner import Learner, Setup
 from analogsim.learning.network import Network
 from analogsim.learning.noise import WeightNoise
 from analogsim.learning.optimizers import FULL_BATCH, SGD, Optimizer
 from analogsim.learning.recurrent import SecondOrderRNN
-from analogsim.learning.rules.pulsed import Factors, PulsedLearner, PulsedRule
+from analogsim.learning.rules.pulsed import Factors, Moment, PulsedLearner, PulsedRule
 
 if TYPE_CHECKING:
     from analogsim.learning.settings import Settings
@@ -66,49 +67,58 @@ class Trains:
 
     def __init__(self, shape: tuple[int, ...], length: int, step: float, seed: int, layer: int):
         self._limits, self._stream = (length, _MOST_TRAVEL / step), (seed, layer)
+        self._step = step
         self._rows = np.empty(shape[0], np.int64)
         self._counts = np.empty((shape[0], 2, shape[1]), np.int16)
         self.given = self.too_short = 0
 
-    def give(self, array: Array, factors: Factors, gain: float, batch: Batch) -> None:
+    def give(self, array: Array, factors: Factors, gain: float, at: Moment) -> None:
         """On average, `gain` pulses for each unit of the gradient."""
         x, d = factors
-        at = *self._stream, batch.epoch, batch.place * _DRAWS_A_ROW
-        done, up_round = 0, batch.number % 2
+        draws = *self._stream, at.lane, at.place * _DRAWS_A_ROW
+        done, up_round = 0, at.number % 2
         while done < len(x):
             done, listed, too_short = coincidences(
-                x, d, done, (gain, *self._limits), at, up_round, self._rows, self._counts
+                x, d, done, (gain, *self._limits), draws, up_round, self._rows, self._counts
             )
             array.holding.pulse(self._rows[:listed], self._counts[:listed])
             self.too_short += too_short
             up_round = 1 - up_round  # whichever comes last has the larger say
         self.given += len(x)
 
+    def descend(self, array: Array, factors: Factors, rate: float, at: Moment) -> None:
+        """On average, a step of SGD on the mean over the samples."""
+        gain = rate / (at.samples * self._step * array.holding.weight_range)
+        self.give(array, factors, gain, at)
 
-def trains_for(setup: Setup, rule: TrainsRule, step: float) -> list[Trains]:
-    shapes = enumerate(setup.net.shapes)
-    return [Trains(shape, rule.train_length, step, setup.seed, index) for index, shape in shapes]
+
+def warn_of_short_trains(layers: Iterable[Trains], rate: float, stacklevel: int) -> bool:
+    """Returns whether it warned."""
+    share = max(trains.too_short / (trains.given or 1) for trains in layers)
+    if share > _SHORT_SHARE:
+        warnings.warn(
+            f"{share:.0%} of a layer's pulse trains were too short for their updates; lower "
+            f"the learning rate from {rate:g}, or raise train_length",
+            stacklevel=stacklevel + 1,
+        )
+    return share > _SHORT_SHARE
 
 
 class _PulsedDescent(PulsedLearner):
     def __init__(self, setup: Setup, rule: PulsedSGD) -> None:
         super().__init__(setup, rule)
-        self._trains = trains_for(setup, rule, self.pulse_step)
+        self._trains = [
+            Trains(shape, rule.train_length, self.pulse_step, setup.seed, index)
+            for index, shape in enumerate(setup.net.shapes)
+        ]
         self._rate = setup.settings.optimizer.learning_rate or _usual_rate(setup)
 
-    def update(self, index: int, factors: Factors, batch: Batch) -> None:
-        gain = self._rate / (len(batch.rows) * self.pulse_step * self.weight_ranges[index])
-        self._trains[index].give(self.placement.arrays[index], factors, gain, batch)
+    def update(self, index: int, factors: Factors, at: Moment) -> None:
+        self._trains[index].descend(self.placement.arrays[index], factors, self._rate, at)
 
     def finish(self) -> None:
         super().finish()
-        share = max(trains.too_short / (trains.given or 1) for trains in self._trains)
-        if share > _SHORT_SHARE:
-            warnings.warn(
-                f"{share:.0%} of a layer's pulse trains were too short for their updates; lower "
-                f"the learning rate from {self._rate:g}, or raise train_length",
-                stacklevel=4,
-            )
+        warn_of_short_trains(self._trains, self._rate, stacklevel=4)
 
 
 def _usual_rate(setup: Setup) -> float:

@@ -16,11 +16,12 @@ from analogsim import checks
 from analogsim.checks import Floats
 from analogsim.chips.array import Array
 from analogsim.chips.backend import ChipSpec, part_of, prefixed
+from analogsim.chips.chip import Chip
 from analogsim.kernels.trains import filter_rows, mean_peak
-from analogsim.learning.learner import Batch, Learner, Setup, State
+from analogsim.learning.learner import Learner, Setup, State
 from analogsim.learning.mlp import MLP
-from analogsim.learning.rules.pulsed import Factors, PulsedLearner
-from analogsim.learning.rules.pulsed_sgd import TrainsRule, trains_for
+from analogsim.learning.rules.pulsed import Factors, Moment, PulsedLearner
+from analogsim.learning.rules.pulsed_sgd import Trains, TrainsRule
 
 _USUAL_RATES = {"cross-entropy": 0.1, "squared-error": 0.01}  # saturated outputs never recover
 _RECURRENT_RATE = 1.0
@@ -29,6 +30,7 @@ _PEAK_MEMORY = 1000  # samples
 _SWING = 0.25  # of full scale, in the search for the symmetry points
 _SETTLING_SWINGS, _MEASURED_SWINGS = 8, 16
 _COARSEST_OUTPUT_STEP = 0.125
+_SAVED_AS = {"samples": "transfer_samples", "reads": "transfer_reads", "peak": "gradient_peaks"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,15 +52,15 @@ class TikiTaka(TrainsRule):
         object.__setattr__(self, "transfer_every", every)
 
     def learner(self, setup: Setup) -> Learner:
-        return _Transfer(setup, self)
+        return _TwoArrays(setup, self)
 
 
 class _FastArray:
     """In shares of full scale."""
 
-    def __init__(self, setup: Setup, shape: tuple[int, ...]) -> None:
-        self._chip, self._by_product = setup.chip, _shows_one_row(setup.chip.spec)
-        self._range = setup.chip.spec.neuron_gain if setup.chip.spec.neuron else 1.0
+    def __init__(self, chip: Chip, shape: tuple[int, ...]) -> None:
+        self._chip, self._by_product = chip, _shows_one_row(chip.spec)
+        self._range = chip.spec.neuron_gain if chip.spec.neuron else 1.0
         self.reference = np.zeros(shape, np.float32)
         self.array = self._program(self.reference, None)
 
@@ -115,68 +117,90 @@ def _shows_one_row(spec: ChipSpec) -> bool:
     return fine and not spec.neuron and not (spec.inputs and spec.inputs.is_sign_only)
 
 
-class _Transfer(PulsedLearner):
+class Transfer:
+    """One layer's fast array, and the host's filter between it and the weights."""
+
+    def __init__(
+        self, chip: Chip, shape: tuple[int, ...], rule: TikiTaka, seed: int, layer: int
+    ) -> None:
+        self._rule, self._step = rule, rule.step_on(chip.spec)
+        self._trains = Trains(shape, rule.train_length, self._step, seed, layer)
+        self._sums: Floats = np.zeros(shape, np.float32)
+        self._peak, self._samples, self._reads = 0.0, 0, 0
+        self._fast = _FastArray(chip, shape)
+
+    def descend(self, array: Array, factors: Factors, rate: float, at: Moment) -> None:
+        size, before = at.samples, self._samples
+        if not before:
+            self._fast.find_symmetry_points(self._step)
+        self._samples += size
+        share = size / min(before + size, max(size, _PEAK_MEMORY))
+        self._peak += share * (mean_peak(*factors) - self._peak)
+        if self._peak > 0:
+            self._trains.give(self._fast.array, factors, self._rule.fast_pulses / self._peak, at)
+        every = self._rule.transfer_every
+        if due := (before + size) // every - before // every:
+            self._transfer(array, due, rate)
+
+    def _transfer(self, array: Array, due: int, rate: float) -> None:
+        """Of the next rows. None is read twice in a step: its reading counts for more instead."""
+        sums, first = self._sums, self._reads
+        count = min(due, len(sums))
+        self._reads += count
+        sweeps, rows = np.divmod(np.arange(first, first + count), len(sums))
+        offsets = self._fast.offsets(rows, (1 - sweeps % 2 * 2).astype(np.float32))
+        samples_a_sweep = len(sums) * self._rule.transfer_every * due / count
+        gain = rate * samples_a_sweep / (_SAMPLES_A_RANGE * self._step)
+        counts = np.empty((count, 1, sums.shape[1]), np.int16)
+        filter_rows(offsets, np.float32(gain), rows, sums, counts)
+        array.holding.pulse(rows, counts)
+
+    def state(self) -> State:
+        counters = {"samples": self._samples, "reads": self._reads, "peak": self._peak}
+        own = {name: np.array(value) for name, value in counters.items()}
+        return own | {"sums": self._sums} | prefixed("fast.", self._fast.state())
+
+    def restore(self, saved: State) -> None:
+        """After `close`, so that the saved tiles are free."""
+        self._samples, self._reads = int(saved["samples"]), int(saved["reads"])
+        self._peak, self._sums[...] = float(saved["peak"]), saved["sums"]
+        self._fast.restore(part_of("fast.", saved))
+
+    def close(self) -> None:
+        self._fast.array.release()
+
+
+class _TwoArrays(PulsedLearner):
     def __init__(self, setup: Setup, rule: TikiTaka) -> None:
         super().__init__(setup, rule)
-        self._rule, shapes = rule, setup.net.shapes
         usual = _USUAL_RATES[setup.settings.loss] if isinstance(setup.net, MLP) else _RECURRENT_RATE
         self._rate = setup.settings.optimizer.learning_rate or usual
-        self._trains = trains_for(setup, rule, self.pulse_step)
-        self._sums: list[Floats] = [np.zeros(shape, np.float32) for shape in shapes]
-        self._peaks = np.zeros(len(shapes))
-        self._samples, self._reads = np.zeros((2, len(shapes)), np.int64)
-        self._fast: list[_FastArray] = []
+        self._transfers: list[Transfer] = []
         try:
-            self._fast.extend(_FastArray(setup, shape) for shape in shapes)
+            for index, shape in enumerate(setup.net.shapes):
+                self._transfers.append(Transfer(setup.chip, shape, rule, setup.seed, index))
         except BaseException:
             self.close()
             raise
 
-    def update(self, index: int, factors: Factors, batch: Batch) -> None:
-        fast, size, before = self._fast[index], len(batch.rows), int(self._samples[index])
-        if not before:
-            fast.find_symmetry_points(self.pulse_step)
-        self._samples[index] += size
-        share = size / min(before + size, max(size, _PEAK_MEMORY))
-        self._peaks[index] += share * (mean_peak(*factors) - self._peaks[index])
-        if self._peaks[index] > 0:
-            gain = self._rule.fast_pulses / float(self._peaks[index])
-            self._trains[index].give(fast.array, factors, gain, batch)
-        every = self._rule.transfer_every
-        if due := (before + size) // every - before // every:
-            self._transfer(index, due)
-
-    def _transfer(self, index: int, due: int) -> None:
-        """Of the next rows. None is read twice in a step: its reading counts for more instead."""
-        sums, first = self._sums[index], int(self._reads[index])
-        count = min(due, len(sums))
-        self._reads[index] += count
-        sweeps, rows = np.divmod(np.arange(first, first + count), len(sums))
-        offsets = self._fast[index].offsets(rows, (1 - sweeps % 2 * 2).astype(np.float32))
-        samples_a_sweep = len(sums) * self._rule.transfer_every * due / count
-        gain = self._rate * samples_a_sweep / (_SAMPLES_A_RANGE * self.pulse_step)
-        counts = np.empty((count, 1, sums.shape[1]), np.int16)
-        filter_rows(offsets, np.float32(gain), rows, sums, counts)
-        self.placement.arrays[index].holding.pulse(rows, counts)
+    def update(self, index: int, factors: Factors, at: Moment) -> None:
+        self._transfers[index].descend(self.placement.arrays[index], factors, self._rate, at)
 
     def state(self) -> State:
-        state = self._host_state()
-        for index, fast in enumerate(self._fast):
-            state |= prefixed(f"fast.{index}.", fast.state())
+        each = [transfer.state() for transfer in self._transfers]
+        state = {saved: np.array([own[name] for own in each]) for name, saved in _SAVED_AS.items()}
+        for index, own in enumerate(each):
+            state |= prefixed(f"fast.{index}.", part_of("fast.", own))
+            state[f"transfer_sums.{index}"] = own["sums"]
         return state
 
     def restore(self, saved: State) -> None:
-        for name, values in self._host_state().items():
-            values[...] = saved[name]
         self.close()
-        for index, fast in enumerate(self._fast):
-            fast.restore(part_of(f"fast.{index}.", saved))
+        for index, transfer in enumerate(self._transfers):
+            own = {name: saved[key][index] for name, key in _SAVED_AS.items()}
+            fast = prefixed("fast.", part_of(f"fast.{index}.", saved))
+            transfer.restore(own | fast | {"sums": saved[f"transfer_sums.{index}"]})
 
     def close(self) -> None:
-        for fast in self._fast:
-            fast.array.release()
-
-    def _host_state(self) -> State:
-        sums = {f"transfer_sums.{index}": sums for index, sums in enumerate(self._sums)}
-        counters = {"transfer_samples": self._samples, "transfer_reads": self._reads}
-        return sums | counters | {"gradient_peaks": self._peaks}
+        for transfer in self._transfers:
+            transfer.close()
