@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Protocol, Self
 from weakref import WeakKeyDictionary, WeakValueDictionary, finalize
 
 from numpy.typing import ArrayLike
@@ -28,6 +28,17 @@ from firmware_bridge.board import Board, Traffic
 from firmware_bridge.device import Feature
 
 
+class Follower(Protocol):
+    """Weights that are written only when they are needed, as a PyTorch model's are."""
+
+    def prepare_to_age(self) -> None:
+        """Write whatever has changed, since a later write would lose the age."""
+
+    def serves(self, network: object) -> bool: ...
+
+    def release(self) -> None: ...
+
+
 class Chip:
     """What `connect` returns. Use it from one thread at a time."""
 
@@ -41,6 +52,8 @@ class Chip:
         self.spec: ChipSpec = backend.spec
         self.residents: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
         """For each network that lives on the chip, the arrays that hold it."""
+        self.followers: WeakKeyDictionary[Follower, None] = WeakKeyDictionary()
+        """The one that was used last comes last."""
         self._state = ChipState(backend, TilePool(backend.spec), seed)
         self._holdings: WeakValueDictionary[int, Holding] = WeakValueDictionary()
         self._array_numbers = count()
@@ -106,6 +119,8 @@ class Chip:
         self._state.check_open()
         if not self.spec.ages:
             return
+        for follower in list(self.followers) if seconds else ():
+            follower.prepare_to_age()
         holdings = [holding for holding in self._holdings.values() if not holding.is_released]
         if seconds:
             for holding in holdings:
@@ -152,6 +167,9 @@ class Chip:
         """Take a network off the chip, freeing its tiles."""
         if network in self.residents:
             self.residents.pop(network).release()
+        for follower in list(self.followers):
+            if follower.serves(network):
+                follower.release()
 
     @property
     def counters(self) -> tuple[int, int]:

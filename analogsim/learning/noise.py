@@ -51,6 +51,20 @@ class WeightNoise:
         """Of one delta."""
         return self.amplitude**2 / (3 if self.distribution == "uniform" else 1)
 
+    def apply(
+        self,
+        weights: Floats,
+        at: tuple[int, int, int, int],
+        amplitude: np.float32,
+        applied: Floats,
+        noisy: Floats,
+        *,
+        accumulate: bool,
+    ) -> None:
+        """Set each weight's factor or offset, and the weights with it. See `perturb`."""
+        how = self.distribution == "normal", self.kind == "multiplicative", accumulate
+        perturb(weights.ravel(), at, amplitude, how, applied.ravel(), noisy.ravel())
+
 
 class Injector:
     """Draws noisy copies of a network's layers, and carries gradients back to the clean ones."""
@@ -68,14 +82,13 @@ class Injector:
 
         Cumulative noise goes on top of the last draw's, unless it starts `afresh`.
         """
-        noise = self.noise
-        accumulate = noise.cumulative and not afresh
-        how = noise.distribution == "normal", self.factors is not None, accumulate
+        accumulate = self.noise.cumulative and not afresh
         for index, layer in enumerate(self._layers):
-            results = self._applied[index].ravel(), self._noisy[index].ravel()
-            perturb(
-                layer.ravel(), (self._seed, index, epoch, number), self.amplitude, how, *results
+            at, results = (
+                (self._seed, index, epoch, number),
+                (self._applied[index], self._noisy[index]),
             )
+            self.noise.apply(layer, at, self.amplitude, *results, accumulate=accumulate)
         return self._noisy
 
     def to_clean(self, gradients: Sequence[Floats]) -> None:

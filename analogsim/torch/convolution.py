@@ -1,0 +1,128 @@
+"""A convolution on a chip: each window of the input is one vector, and each group one array."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd import Function
+from torch.nn import functional
+
+from analogsim.errors import AnalogsimError
+from analogsim.torch.matrix import Matrix
+from analogsim.torch.products import Span, linear
+from analogsim.torch.tensors import from_host, to_host
+
+_VALUES_AT_A_TIME = 2**19  # of windows, so that they stay in cache and memory stays small
+
+Sizes = int | Sequence[int]
+
+
+class Geometry(NamedTuple):
+    kernel: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]
+    dilation: tuple[int, ...]
+
+    def windows(self, x: Tensor) -> Tensor:
+        """A view of (batch, *places, channels, *kernel)."""
+        if any(self.padding):
+            x = functional.pad(x, [side for each in self.padding[::-1] for side in (each, each)])
+        for axis, (size, step, _, gap) in enumerate(zip(*self, strict=True), 2):
+            x = x.unfold(axis, (size - 1) * gap + 1, step)[..., ::gap]
+        return x.movedim(1, 1 + len(self.kernel))
+
+
+def convolve(
+    matrix: Matrix,
+    x: Tensor,
+    rows: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    *,
+    channels_last: bool,
+) -> Tensor:
+    """As `torch.conv2d` and its kin, for a batch."""
+    _, group_channels, *kernel = matrix.stored_shape
+    stride, dilation = _each(stride, len(kernel)), _each(dilation, len(kernel))
+    reaches = [(size - 1) * gap for size, gap in zip(kernel, dilation, strict=True)]
+    if padding == "same":
+        if any(reach % 2 for reach in reaches):
+            x = functional.pad(x, [side for reach in reaches[::-1] for side in (0, reach % 2)])
+        padding = [reach // 2 for reach in reaches]
+    padding = _each(0 if isinstance(padding, str) else padding, len(kernel))
+    least = [max(1, reach + 1 - 2 * pad) for reach, pad in zip(reaches, padding, strict=True)]
+    fits = x.ndim == len(least) + 2 and x.shape[1] == group_channels * groups
+    if not (fits and groups == matrix.form.parts and all(map(int.__ge__, x.shape[2:], least))):
+        raise AnalogsimError(
+            f"{matrix.name} takes {group_channels * matrix.form.parts} channels of at least "
+            f"{' by '.join(map(str, least))}, and was given shape {tuple(x.shape)}"
+        )
+    geometry = Geometry(tuple(kernel), stride, padding, dilation)
+    if matrix.keeper is not None and torch.is_grad_enabled():
+        y = _window_by_window(matrix, x, rows, bias, geometry)
+        return y if channels_last else y.contiguous()
+    arguments = x, rows, bias, matrix, geometry, channels_last
+    return _Convolution.apply(*arguments)  # type: ignore[no-any-return]
+
+
+def _each(sizes: Sizes, axes: int) -> tuple[int, ...]:
+    listed = (sizes,) if isinstance(sizes, int) else tuple(sizes)
+    return listed * (axes // len(listed))
+
+
+def _window_by_window(
+    matrix: Matrix, x: Tensor, rows: Tensor, bias: Tensor | None, geometry: Geometry
+) -> Tensor:
+    """Pulses need each window and its gradient, so all the windows are kept."""
+    windows = geometry.windows(x).flatten(x.ndim - 1).chunk(matrix.form.parts, -1)
+    sums = [
+        linear(Span(matrix, range(part, part + 1)), own, rows, None)
+        for part, own in enumerate(windows)
+    ]
+    y = torch.cat(sums, -1)
+    return (y if bias is None else y + bias).movedim(-1, 1)
+
+
+class _Convolution(Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        rows: Tensor,
+        bias: Tensor | None,
+        matrix: Matrix,
+        geometry: Geometry,
+        channels_last: bool,
+    ) -> Tensor:
+        ctx.save_for_backward(x, rows)
+        ctx.geometry, ctx.shape, ctx.groups = geometry, matrix.stored_shape, matrix.form.parts
+        windows, (outputs, inputs) = to_host(geometry.windows(x.cpu())), matrix.part_shape
+        places = windows.shape[1 : x.ndim - 1]
+        y = np.empty((len(x), *places, len(rows)), np.float32)
+        samples = max(1, _VALUES_AT_A_TIME // (math.prod(places) * inputs))
+        for part, own in enumerate(np.split(windows, ctx.groups, x.ndim - 1)):
+            for start in range(0, len(x), samples):
+                sums = matrix.run(part, own[start : start + samples].reshape(-1, inputs))
+                target = y[start : start + samples, ..., part * outputs : (part + 1) * outputs]
+                target[...] = sums.reshape(target.shape)
+        if bias is not None:
+            y += to_host(bias)
+        y = np.moveaxis(y, -1, 1)
+        return from_host(y if channels_last else np.ascontiguousarray(y), x)
+
+    @staticmethod
+    def backward(ctx: Any, d: Tensor) -> tuple[Tensor | None, ...]:
+        (x, rows), (_, stride, padding, dilation) = ctx.saved_tensors, ctx.geometry
+        how = stride, padding, dilation, False, [0] * len(stride), ctx.groups
+        d_x, d_weight, d_bias = torch.ops.aten.convolution_backward(
+            d, x, rows.reshape(ctx.shape), [len(rows)], *how, ctx.needs_input_grad[:3]
+        )
+        wants_rows, wants_bias = ctx.needs_input_grad[1:3]
+        d_rows = d_weight.reshape(rows.shape) if wants_rows else None
+        return d_x, d_rows, d_bias if wants_bias else None, None, None, None

@@ -1,0 +1,184 @@
+"""One weight parameter's arrays, kept equal to it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any, Protocol
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+from xxhash import xxh3_128_intdigest
+
+from analogsim import checks
+from analogsim.checks import Floats
+from analogsim.chips.array import Array
+from analogsim.errors import AnalogsimError
+from analogsim.torch.kinds import Form
+from analogsim.torch.stay import Stay
+from analogsim.torch.tensors import check_tensor, to_host
+
+if TYPE_CHECKING:
+    from analogsim.torch.layer import Layer
+
+Tap = Callable[[int, Array, Floats], NDArray[Any]]
+"""Called with a part's number, its array and a batch, in place of `array(batch)`."""
+
+
+class Keeper(Protocol):
+    """What changes a matrix's cells by pulses."""
+
+    def backward(self, part: int, array: Array, x: Floats, d: Floats) -> NDArray[Any] | None:
+        """Given a product's inputs and its outputs' gradients. May return the inputs' gradients."""
+
+
+class Matrix:
+    def __init__(
+        self, stay: Stay, number: int, name: str, stored_shape: tuple[int, ...], form: Form
+    ) -> None:
+        self.stay, self.number, self.name = stay, number, name
+        self.stored_shape, self.form = stored_shape, form
+        outputs = stored_shape[form.is_turned]
+        self.shape = outputs, int(np.prod(stored_shape)) // outputs
+        """(outputs, inputs), with a kernel flattened."""
+        self.weight_range: float | None = None
+        self.input_range: float | None = None
+        self.removed: NDArray[np.bool_] | None = None
+        self.is_computed = False
+        """Whether its layer works the weights out at each call, as pruning and weight norm do."""
+        self.owners: WeakKeyDictionary[Layer, str] = WeakKeyDictionary()
+        """Each layer that has it, and by which attribute."""
+        self.through: Tap | None = None
+        self.keeper: Keeper | None = None
+        self._tiles: list[list[int]] = []
+        self._arrays: list[Array] = []
+        self._digest: int | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy is written when it is first needed, to the same tiles."""
+        left_behind = dict.fromkeys(["through", "keeper", "_digest"])
+        return vars(self) | left_behind | {"owners": WeakKeyDictionary(), "_arrays": []}
+
+    @property
+    def parameter(self) -> Tensor:
+        layer, attribute = next(iter(self.owners.items()))
+        weight: Tensor = getattr(layer.module, attribute)
+        return weight
+
+    @property
+    def arrays(self) -> list[Array]:
+        """One for each part. They hold what was last written, which may have injected noise."""
+        if not self._arrays:
+            self.follow()
+        return self._arrays
+
+    @property
+    def part_shape(self) -> tuple[int, int]:
+        return self.shape[0] // self.form.parts, self.shape[1]
+
+    @property
+    def shares_tiles(self) -> bool:
+        return any(array.holding.lease().shared for array in self._arrays)
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether its cells have an age or pulses, which a write would lose."""
+        return any(array.holding.is_pinned for array in self._arrays)
+
+    def rows(self, weight: Tensor) -> Tensor:
+        """A tensor of the parameter's shape, as (outputs, inputs)."""
+        check_tensor(self.name, weight)
+        if weight.shape != self.stored_shape:
+            raise AnalogsimError(
+                f"{self.name} has changed from {self.stored_shape} to {tuple(weight.shape)}; "
+                "convert the model again"
+            )
+        if self.form.is_turned:
+            return weight.t()
+        return weight if weight.ndim == 2 else weight.reshape(self.shape)
+
+    def follow(self) -> None:
+        """Make sure that the parameter, as it now is, is on the chip."""
+        if self.is_computed:
+            next(iter(self.owners)).rehearse(self)
+        else:
+            self.hold(self.parameter)
+
+    def hold(self, weight: Tensor) -> None:
+        """Write it, unless it is there. A change through `.data` leaves no trace but the values."""
+        values = to_host(self.rows(weight))
+        if (digest := _digest(values)) != self._digest:
+            self.write(values)
+            self._digest = digest
+
+    def note(self) -> None:
+        """Take the parameter to be what the cells hold."""
+        self._digest = _digest(to_host(self.rows(self.parameter)))
+
+    def write(self, values: Floats) -> None:
+        self._digest, parts = None, values.reshape(self.form.parts, *self.part_shape)
+        with self.named():
+            if not self._arrays:
+                self._program(parts)
+                return
+            for array, part in zip(self._arrays, parts, strict=True):
+                array.write(part)
+
+    def run(self, part: int, x: Floats) -> NDArray[Any]:
+        array = self._arrays[part]
+        if self.stay.is_rehearsing:
+            return np.zeros((len(x), array.shape[0]), np.float32)
+        with self.named():
+            return array(x) if self.through is None else self.through(part, array, x)
+
+    def set_removed(self, removed: NDArray[np.bool_] | None) -> None:
+        """A mask of (outputs, inputs). Those synapses give nothing, and get no gradient."""
+        self.removed = removed
+        self._remove(self._arrays)
+
+    def set_ranges(self, weight_range: float | None, input_range: float | None) -> None:
+        """None is automatic. New ranges take a new write, to the same tiles."""
+        if (weight_range, input_range) != (self.weight_range, self.input_range):
+            self.release()
+            self.weight_range, self.input_range = weight_range, input_range
+
+    def release(self, *, forget_tiles: bool = False) -> None:
+        for array in self._arrays:
+            array.release()
+        self._arrays, self._digest = [], None
+        if forget_tiles:
+            self._tiles = []
+
+    @contextmanager
+    def named(self) -> Iterator[None]:
+        try:
+            yield
+        except AnalogsimError as error:
+            error.args = (f"{self.name}: {error}",)
+            raise
+
+    def _program(self, parts: Floats) -> None:
+        checks.finite("w", parts.reshape(self.shape))
+        arrays = [self._array(part, tiles) for part, tiles in zip_longest(parts, self._tiles)]
+        if self.removed is not None:
+            self._remove(arrays)
+        self._arrays, self._tiles = arrays, [array.tiles for array in arrays]
+
+    def _array(self, values: Floats, home: list[int] | None) -> Array:
+        """On the tiles whose mismatch it has learnt, unless they cannot be shared."""
+        program, weights, inputs = self.stay.chip.program, self.weight_range, self.input_range
+        if home is not None:
+            with suppress(AnalogsimError):
+                return program(values, weight_range=weights, input_range=inputs, tiles=home)
+        return program(values, weight_range=weights, input_range=inputs)
+
+    def _remove(self, arrays: list[Array]) -> None:
+        size = self.part_shape[0]
+        for part, array in enumerate(arrays):
+            rows = slice(part * size, (part + 1) * size)
+            array.set_removed(None if self.removed is None else self.removed[rows])
+
+
+def _digest(values: Floats) -> int:
+    return xxh3_128_intdigest(values.ravel("K").data)

@@ -1,0 +1,184 @@
+"""While a converted model runs, send its products to the chip.
+
+PyTorch hands every operation to the mode that is active, and takes none of its fused paths for
+attention under one. So a model's own code runs unchanged, whatever its classes, and a product that
+cannot go to the chip is seen and refused.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode, redispatch_function
+
+from analogsim.torch import kinds, products, recurrence
+from analogsim.torch.convolution import convolve
+from analogsim.torch.tensors import checked_input
+from analogsim.torch.weights import Weight, Weights, tensors_in
+
+if TYPE_CHECKING:
+    from analogsim.torch.layer import Layer
+
+Function = Callable[..., Any]
+
+_PRODUCTS = {
+    *("matmul", "__matmul__", "__rmatmul__", "linalg_matmul", "linalg_multi_dot", "mm", "bmm"),
+    *("addmm", "addbmm", "baddbmm", "einsum", "tensordot", "inner", "bilinear", "conv_tbc"),
+    *("conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "convolution"),
+}
+_NO_ARITHMETIC = ("__get", "embedding", "index_select", "detach", "new")  # how their names start
+
+_thread = threading.local()
+
+
+def routed(layer: "Layer", arguments: Sequence[Any], options: dict[str, Any]) -> Any:
+    router: Router | None = getattr(_thread, "router", None)
+    if router is not None and not layer.stay.is_rehearsing:
+        return router.run(layer, arguments, options)
+    outer, _thread.router = router, (router := Router(layer.module))
+    try:
+        with router:
+            result = router.run(layer, arguments, options)
+    finally:
+        _thread.router = outer
+    router.weights.check_used()
+    return result
+
+
+class Router(TorchFunctionMode):
+    def __init__(self, root: nn.Module) -> None:
+        self.weights = Weights(root)
+        self._layers: list[Layer] = []
+
+    def run(self, layer: "Layer", arguments: Sequence[Any], options: dict[str, Any]) -> Any:
+        self.weights.admit(layer.stay)
+        self._layers.append(layer)
+        try:
+            return layer.function(layer.module, *arguments, **options)
+        finally:
+            self._layers.pop()
+
+    def __torch_function__(
+        self, func: Function, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        options = kwargs or {}
+        if (route := _ROUTES.get(func)) is not None:
+            return route(self, func, *args, **options)
+        name = func.__name__
+        if name in _PRODUCTS:
+            return self._other_product(func, args, options)
+        result = func(*args, **options)
+        if not (name.startswith(_NO_ARITHMETIC) or name.endswith("_like")):
+            made = result[0] if isinstance(result, tuple) and result else result
+            if isinstance(made, Tensor) and made.ndim > 1:
+                self.weights.note_touches(func, args)
+        return result
+
+    def _linear(
+        self, _: Function, input: Tensor, weight: Tensor, bias: Tensor | None = None
+    ) -> Tensor:
+        self.weights.claim(self._layers[-1], "weight", weight)
+        return self._multiply(input, weight, bias)
+
+    def _multiply(
+        self, x: Tensor, operand: Tensor, bias: Tensor | None, *, anew: bool = False
+    ) -> Tensor:
+        if (found := self.weights.find(operand)) is None:
+            return functional.linear(x, operand, bias)
+        weight, span = found
+        x = checked_input(span.matrix.name, x, operand)
+        product = partial(products.linear, span, bias=bias)
+        return self._each_draw(product, x, weight, anew=anew)
+
+    def _convolve(
+        self,
+        func: Function,
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        *more: Any,
+        **options: Any,
+    ) -> Any:
+        self.weights.claim(self._layers[-1], "weight", weight)
+        if (found := self.weights.find(weight)) is None:
+            return func(input, weight, bias, *more, **options)
+        matrix, is_lone = found[1].matrix, input.ndim < weight.ndim
+        x = checked_input(matrix.name, input[None] if is_lone else input, weight)
+        last = any(map(_is_channels_last, (x, weight)))
+        y = self._each_draw(
+            lambda x, rows: convolve(matrix, x, rows, bias, *more, **options, channels_last=last),
+            x,
+            found[0],
+        )
+        return y[0] if is_lone else y
+
+    def _each_draw(
+        self, product: Function, x: Tensor, weight: Weight, *, anew: bool = False
+    ) -> Tensor:
+        noise = weight.matrix.stay.noise if weight.matrix and weight.is_noisy else None
+        if noise and noise.draw == "sample" and x.ndim > 1 and len(x):
+            return torch.cat(
+                [product(one, self.weights.load(weight, anew=True)) for one in x.split(1)]
+            )
+        y: Tensor = product(x, self.weights.load(weight, anew=anew))
+        return y
+
+    def _other_product(self, func: Function, args: Sequence[Any], options: dict[str, Any]) -> Any:
+        """`x @ w.T` and `addmm` are linear layers by another name. Any other must be digital."""
+        operands = list(tensors_in([*args, *options.values()]))
+        if all(map(self.weights.is_weight, operands)):  # a weight or a penalty is being worked out
+            return func(*args, **options)
+        name = func.__name__
+        is_plain = name in ("matmul", "__matmul__", "mm", "addmm") and not options
+        if is_plain and operands[-1].ndim == 2 and not self.weights.is_weight(operands[-2]):
+            *biases, x, right = operands
+            if name == "addmm":
+                self.weights.claim(self._layers[-1], "weight", right)
+            if self.weights.find(right.t()) is not None:
+                y = self._multiply(x, right.t(), None)
+                return y + biases[0] if biases else y
+        self.weights.check_digital(operands, name.strip("_"))
+        return func(*args, **options)
+
+    def _attend(self, func: Function, *args: Any, **options: Any) -> Any:
+        """Its own code calls `linear` for each projection."""
+        layer = self._layers[-1]
+        self.weights.claim(layer, "in_proj_weight", args[5])
+        for name in "q_proj_weight", "k_proj_weight", "v_proj_weight":
+            self.weights.claim(layer, name, options.get(name))
+        last = getattr(getattr(layer.module, "out_proj", None), "forward", None)
+        if isinstance(last, type(layer)):
+            self.weights.claim(last, "weight", args[11])
+        with self:
+            return redispatch_function(func, (), args, options)
+
+    def _recur(self, func: Function, *args: Any) -> Any:
+        layer, is_cell = self._layers[-1], func in recurrence.CELLS
+        parameters = args[2:] if is_cell else args[2 + recurrence.is_packed(args)]
+        for name, parameter in zip(kinds.recurrent_names(layer.module), parameters, strict=False):
+            self.weights.claim(layer, name, parameter)
+        if not any(self.weights.find(each) for each in tensors_in(parameters)):
+            return func(*args)
+        noise = layer.stay.noise if layer.module.training else None
+        stepwise = bool(noise and (noise.per == "step" or noise.cumulative))
+        linear = partial(self._multiply, anew=stepwise)
+        if is_cell:
+            return recurrence.run_cell(recurrence.CELLS[func], linear, *args)
+        return recurrence.run_layers(recurrence.LAYERS[func], linear, args, stepwise=stepwise)
+
+
+_ROUTES: dict[Function, Function] = {
+    functional.linear: Router._linear,
+    functional.multi_head_attention_forward: Router._attend,
+    **dict.fromkeys([torch.conv1d, torch.conv2d, torch.conv3d], Router._convolve),
+    **dict.fromkeys([*recurrence.LAYERS, *recurrence.CELLS], Router._recur),
+}
+
+
+def _is_channels_last(tensor: Tensor) -> bool:
+    """If so, PyTorch's own result would be too."""
+    return tensor.ndim > 3 and not tensor.is_contiguous() and tensor.movedim(1, -1).is_contiguous()

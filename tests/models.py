@@ -1,0 +1,32 @@
+"""What the tests of analogsim.torch share."""
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map
+
+from analogsim.torch import chip_of, convert, summary
+
+
+def randn(*shape, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def is_float(value):
+    return isinstance(value, torch.Tensor) and value.is_floating_point()
+
+
+def outputs_and_gradients(model, inputs, options):
+    copies = {id(x): x.clone().requires_grad_() for x in tree_leaves(inputs) if is_float(x)}
+    outputs = model(*tree_map(lambda x: copies.get(id(x), x), inputs), **options)
+    outputs = list(filter(is_float, tree_leaves(outputs)))
+    loss = sum((y * randn(*y.shape, seed=7)).sum() for y in outputs)
+    return outputs, torch.autograd.grad(loss, [*copies.values(), *model.parameters()])
+
+
+def assert_same(model, *inputs, atol=2e-5, **options):
+    """On `ideal`, with every matrix used. Returns the converted model."""
+    analog = convert(model, "ideal")
+    found, expected = (outputs_and_gradients(each, inputs, options) for each in (analog, model))
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=atol)
+    if found[0][0].numel():
+        assert chip_of(analog).counts.multiplies >= summary(analog).weights
+    return analog
