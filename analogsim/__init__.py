@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from analogsim.learning.rules.virtual_targets import VirtualTargets
     from analogsim.learning.runs import load_run
     from analogsim.learning.training import train
-    from analogsim.studies.explain.study import explain
+    from analogsim.studies.explain.networks import explain
     from analogsim.studies.faults import fault_sweep, remove_weights
     from analogsim.studies.input_noise import input_noise_sweep
     from analogsim.studies.papers.reproduce import reproduce
@@ -82,7 +82,7 @@ _HOMES = {
     "reproduce": "studies.papers.reproduce",
     "characterize": "studies.twins.characterize",
     "fit": "studies.twins.fit",
-    "explain": "studies.explain.study",
+    "explain": "studies.explain.networks",
 }
 
 __all__ = [

@@ -6,9 +6,9 @@ import numpy as np
 
 import analogsim as asim
 from analogsim import explain
-from analogsim.learning.placement import place
-from analogsim.studies.explain.networks import Seat, Simulation, Subject
-from analogsim.studies.explain.study import DEFAULT_TRIALS
+from analogsim.studies.explain.networks import DEFAULT_TRIALS, NetworkSubject
+from analogsim.studies.explain.simulation import Seat, Simulation
+from analogsim.studies.explain.subject import Reference
 from analogsim.studies.statistics import mean_interval
 
 BOARDS, REPEATS = 20, 50
@@ -30,9 +30,10 @@ def timings(net, digits):
 
 def coverage(net, digits):
     """Of what removing each source wins back, against the mean of all the repeats."""
-    subject, chip = Subject(net, digits, None), asim.connect("generic")
-    seat = Seat.of(net, place(net, chip))
-    simulation = Simulation(subject, chip.profile, seat, None, REPEATS * DEFAULT_TRIALS)
+    reference, chip = Reference(NetworkSubject(net, digits, None)), asim.connect("generic")
+    with reference.subject.visit(chip) as seated:
+        seat = Seat.of(seated, chip)
+    simulation = Simulation(reference, chip.profile, seat, None, REPEATS * DEFAULT_TRIALS)
     every, hits = set(simulation.sources), []
     whole = simulation.with_sources(every)
     for name in every:
@@ -41,7 +42,7 @@ def coverage(net, digits):
             hits.append([low <= values.mean() <= high for _, low, high in intervals])
     shares = np.reshape(hits, (len(every), -1, REPEATS))
     varied = shares[[name != "ADC clipping" for name in every]]  # nothing clips
-    for measure, share in zip(subject.measures, varied.mean((0, 2)), strict=True):
+    for measure, share in zip(reference.measures, varied.mean((0, 2)), strict=True):
         print(f"{measure.name}: {share:.1%} of {varied[:, 0].size} intervals cover")
 
 

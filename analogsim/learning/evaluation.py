@@ -72,6 +72,10 @@ class Scorer:
             self._y = np.array(self._encoding.classes)[self._encoding.class_indices(self._y)]
         self.inputs = self._encoding.inputs(x)
 
+    @property
+    def is_regression(self) -> bool:
+        return self._encoding.classes is None
+
     @cached_property
     def targets(self) -> Floats:
         return self._encoding.targets(self._y)
@@ -85,7 +89,7 @@ class Scorer:
     def judge(self, outputs: Floats, clipped: Clipping = _UNCLIPPED) -> Evaluation:
         predictions = self._encoding.predictions(outputs, self._net.threshold)
         accuracy = rmse = None
-        if self._encoding.classes is None:
+        if self.is_regression:
             rmse = math.sqrt(np.mean(np.square(predictions - self._y)))
         elif self._tolerance is None:
             accuracy = float(np.mean(predictions == self._y))

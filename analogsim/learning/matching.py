@@ -40,6 +40,12 @@ def dataset_for(net: Network, data: Data) -> Dataset:
 
 
 def check_network(net: object) -> None:
+    if any(kind.__module__ == "torch.nn.modules.module" for kind in type(net).__mro__):
+        raise AnalogsimError(
+            "the network is a PyTorch model; put it on a chip with analogsim.torch.convert(model, "
+            "chip), and train and score the copy with your own loop. analogsim.torch has "
+            "fault_sweep, remove_weights and explain for it"
+        )
     if not isinstance(net, Network):
         raise AnalogsimError(f"the network is {net!r:.60}; pass an analogsim.MLP or SecondOrderRNN")
     usable = (layer.dtype == np.float32 and layer.flags.carray for layer in net.layers)

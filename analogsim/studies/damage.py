@@ -1,8 +1,10 @@
 """Score networks again and again under rising levels of some random damage."""
 
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -10,17 +12,43 @@ from numpy.typing import NDArray
 
 from analogsim import checks
 from analogsim.chips.address import ChipOrAddress, opened
+from analogsim.chips.array import Array
+from analogsim.chips.chip import Chip
 from analogsim.errors import AnalogsimError
 from analogsim.learning.data.dataset import Data
-from analogsim.learning.evaluation import Evaluation, Scorer
+from analogsim.learning.encoding import Inputs
+from analogsim.learning.evaluation import Scorer
 from analogsim.learning.matching import check_network
 from analogsim.learning.network import Network
-from analogsim.learning.placement import Placement, place
+from analogsim.learning.placement import place
 from analogsim.progress import Progress
 from analogsim.studies.statistics import mean_interval
 
 DEFAULT_TRIALS = 35
 MAX_EVALUATIONS = 10**7
+
+Masks = Sequence[NDArray[np.bool_]]
+Shapes = Sequence[tuple[int, ...]]
+Score = tuple[str, float]
+"""The metric's name and value."""
+
+_LIMITS = {"accuracy": (0, 1), "rmse": (0, None)}
+
+
+class Subject(Protocol):
+    """Any kind of network, on its chip. Shapes and masks are (inputs, outputs), by layer."""
+
+    chip: Chip
+    arrays: Sequence[Array]
+    shapes: Shapes
+    removed: Masks | None
+    """The weights that it had lost for good before the study."""
+    split: str
+
+    def set_removed(self, masks: Masks) -> None:
+        """Until the study ends."""
+
+    def score(self) -> Score: ...
 
 
 class Damage(NamedTuple):
@@ -31,7 +59,7 @@ class Damage(NamedTuple):
     levels: list[float]
     varied: str
     """What differs from trial to trial."""
-    trial: Callable[[Network, Scorer, Placement, int], Iterable[Evaluation]]
+    trial: Callable[[Subject, int], Iterable[Score]]
     """Scores one network at every level. Its last argument numbers the trial."""
 
 
@@ -45,14 +73,15 @@ class Scores:
     metric: str
     split: str
     removal: str
-    chip_seed: int
+    chip_seed: int | str
+    """This and `removal` list each network's, if their chips differ in it."""
 
     def table(self, **more: Any) -> pd.DataFrame:
         _, networks, trials = self.values.shape
         # Trials on one network are not independent of each other, so each network counts once.
         samples = self.values.mean(2) if networks > 1 else self.values[:, 0]
         estimates = pd.DataFrame([mean_interval(sample) for sample in samples])
-        table = estimates.clip(0, 1 if self.metric == "accuracy" else None)
+        table = estimates.clip(*_LIMITS.get(self.metric, (None, None)))
         table.insert(0, self.damage.column, self.damage.levels)
         return table.assign(
             **more,
@@ -65,13 +94,35 @@ class Scores:
         )
 
 
-def checked_networks(net: Network | Sequence[Network]) -> list[Network]:
-    nets = list(net) if isinstance(net, Sequence) else [net]
-    for each in nets:
-        check_network(each)
-    if len({each.shapes for each in nets}) != 1:
-        raise AnalogsimError("pass one network, or several of the same sizes to average over")
-    return nets
+def sweep(
+    damage: Damage,
+    visits: Sequence[AbstractContextManager[Subject]],
+    trials: int,
+    progress: Progress,
+) -> Scores:
+    """Each visit puts its network on its chip, and undoes the damage however the trials end."""
+    most_trials = MAX_EVALUATIONS // (len(visits) * len(damage.levels))
+    trials = checks.whole_number("trials", trials, 1, most_trials)
+    values, chips = np.empty((len(damage.levels), len(visits), trials)), []
+    for member, visit in enumerate(visits):
+        with visit as subject:
+            chips.append((subject.chip.spec.removal, subject.chip.seed))
+            for trial in range(trials):
+                results = list(damage.trial(subject, member << 32 | trial))
+                values[:, member, trial] = [value for _, value in results]
+                progress(damage.doing, member * trials + trial + 1, len(visits) * trials)
+    weights = weights_left(subject.shapes, subject.removed)
+    removal, seed = map(_shared_or_listed, zip(*chips, strict=True))
+    return Scores(values, damage, weights, results[0][0], subject.split, removal, seed)
+
+
+def weights_left(shapes: Shapes, removed: Masks | None) -> int:
+    return sum(map(math.prod, shapes)) - sum(int(np.count_nonzero(gone)) for gone in removed or ())
+
+
+def check_alike(shapes: Iterable[Shapes], noun: str) -> None:
+    if len(set(map(tuple, shapes))) != 1:
+        raise AnalogsimError(f"pass one {noun}, or several of the same sizes to average over")
 
 
 def checked_levels(name: str, levels: object, check: Callable[[object], float]) -> list[float]:
@@ -79,6 +130,31 @@ def checked_levels(name: str, levels: object, check: Callable[[object], float]) 
     if not checked:
         raise AnalogsimError(f"{name} is {levels!r}; list some, as in [0, 0.1, 0.2]")
     return checked
+
+
+class ScoredNetwork:
+    """One of this package's networks, as a `Subject`."""
+
+    def __init__(self, net: Network, scorer: Scorer, chip: Chip) -> None:
+        self.chip, self.scorer, self.split = chip, scorer, scorer.split
+        self._placement = place(net, chip)
+        self.arrays: Sequence[Array] = self._placement.arrays
+        self.shapes: Shapes = net.shapes
+        self.removed: Masks | None = net.removed
+
+    def set_removed(self, masks: Masks | None) -> None:
+        self._placement.set_removed(masks)
+
+    def score(self, inputs: Inputs | None = None) -> Score:
+        return self.scorer.score(self._placement, inputs).metric
+
+
+def checked_networks(net: Network | Sequence[Network]) -> list[Network]:
+    nets = list(net) if isinstance(net, Sequence) else [net]
+    for each in nets:
+        check_network(each)
+    check_alike((each.shapes for each in nets), "network")
+    return nets
 
 
 def score_under(
@@ -90,20 +166,23 @@ def score_under(
     tolerance: float | None,
     progress: Progress,
 ) -> Scores:
-    most_trials = MAX_EVALUATIONS // (len(nets) * len(damage.levels))
-    trials = checks.whole_number("trials", trials, 1, most_trials)
-    values = np.empty((len(damage.levels), len(nets), trials))
+    """`sweep`, for this package's networks."""
     with opened(chip) as connected:
-        for member, net in enumerate(nets):
-            visiting = net not in connected.residents
-            scorer, placement = Scorer(net, data, tolerance=tolerance), place(net, connected)
-            for trial in range(trials):
-                results = list(damage.trial(net, scorer, placement, member << 32 | trial))
-                values[:, member, trial] = [result.metric[1] for result in results]
-                progress(damage.doing, member * trials + trial + 1, len(nets) * trials)
-            placement.set_removed(net.removed)
-            if visiting:
-                connected.release(net)
-        metric, removal = results[0].metric[0], connected.spec.removal
-        weights = net.weight_count - sum(int(gone.sum()) for gone in net.removed or ())
-        return Scores(values, damage, weights, metric, scorer.split, removal, connected.seed)
+        visits = [_visit(net, data, connected, tolerance) for net in nets]
+        return sweep(damage, visits, trials, progress)
+
+
+@contextmanager
+def _visit(net: Network, data: Data, chip: Chip, tolerance: float | None) -> Iterator[Subject]:
+    visiting = net not in chip.residents
+    subject = ScoredNetwork(net, Scorer(net, data, tolerance=tolerance), chip)
+    try:
+        yield subject
+    finally:
+        subject.set_removed(net.removed)
+        if visiting:
+            chip.release(net)
+
+
+def _shared_or_listed(values: Sequence[Any]) -> Any:
+    return values[0] if len(set(values)) == 1 else ", ".join(map(str, values))

@@ -1,7 +1,9 @@
 """Remove weights and see what survives."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
+from itertools import accumulate
 from typing import TypeVar
 
 import numpy as np
@@ -10,43 +12,75 @@ from numpy.typing import NDArray
 
 from analogsim import checks
 from analogsim.chips.address import ChipOrAddress
-from analogsim.kernels.orders import permutation
+from analogsim.errors import AnalogsimError
 from analogsim.kernels.streams import Source
 from analogsim.learning.data.dataset import Data
-from analogsim.learning.evaluation import Evaluation, Scorer
 from analogsim.learning.matching import check_network
 from analogsim.learning.network import Network
-from analogsim.learning.placement import Placement
 from analogsim.progress import Progress, silent
 from analogsim.studies.damage import (
     DEFAULT_TRIALS,
     Damage,
+    Masks,
+    Score,
     Scores,
+    Shapes,
+    Subject,
     checked_levels,
     checked_networks,
     score_under,
+    weights_left,
 )
+from firmware_bridge.device import Feature
 
 DEFAULT_FRACTIONS = (0.0, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5)
+
+_KEY_BITS, _WORDS_AT_A_TIME = 16, 2**18
 
 Net = TypeVar("Net", bound=Network)
 
 
-class _RemovalOrder:
-    """One random order of a network's remaining synapses. A larger share extends a smaller one."""
+class RemovalOrder:
+    """One random order of a network's remaining synapses. A larger share extends a smaller one.
 
-    def __init__(self, net: Network, seed: int, index: int) -> None:
-        self._net = net
-        self._gone = np.zeros(net.weight_count, np.bool_)
-        if net.removed is not None:
-            self._gone = np.concatenate([mask.ravel() for mask in net.removed])
-        self._order = np.flatnonzero(~self._gone)
-        self._order = self._order[permutation(self._order.size, seed, Source.REMOVAL, index)]
+    It is the order of `kernels.orders.permutation`, found in two bytes a weight and with no sort.
+    Only the top bits of each word are kept, and the few that tie at a cut are drawn again in full.
+    """
+
+    def __init__(self, shapes: Shapes, removed: Masks | None, seed: int, index: int = 0) -> None:
+        self._shapes, self._seed, self._index = shapes, checks.seed_number(seed), index
+        self._gone = None if removed is None else np.concatenate([m.ravel() for m in removed])
+        self._keys = np.empty(weights_left(shapes, removed), np.uint16)
+        counts = np.zeros(2**_KEY_BITS, np.int64)
+        for start in range(0, self._keys.size, _WORDS_AT_A_TIME):
+            keys = self._keys[start : start + _WORDS_AT_A_TIME]
+            keys[:] = self._words(start, keys.size) >> (64 - _KEY_BITS)
+            counts += np.bincount(keys, minlength=counts.size)
+        self._up_to_key = counts.cumsum()
 
     def masks(self, fraction: float) -> list[NDArray[np.bool_]]:
-        gone = self._gone.copy()
-        gone[self._order[: _count(fraction, self._order.size)]] = True
-        return self._net.as_layers(gone)
+        gone = self._first(_count(_share(fraction), self._keys.size))
+        if self._gone is not None:
+            gone, chosen = self._gone.copy(), gone
+            gone[~self._gone] = chosen
+        parts = np.split(gone, list(accumulate(map(math.prod, self._shapes[:-1]))))
+        return [part.reshape(shape) for part, shape in zip(parts, self._shapes, strict=True)]
+
+    def _first(self, count: int) -> NDArray[np.bool_]:
+        if not count:
+            return np.zeros(self._keys.size, np.bool_)
+        cut = int(np.searchsorted(self._up_to_key, count))
+        chosen = self._keys <= cut
+        if spared := self._up_to_key[cut] - count:
+            tied = np.flatnonzero(self._keys == cut).tolist()
+            chosen[sorted(tied, key=lambda place: self._words(place, 1)[0])[-spared:]] = False
+        return chosen
+
+    def _words(self, start: int, count: int) -> NDArray[np.uint64]:
+        block, skipped = divmod(start, 4)
+        key = np.array([self._seed, Source.REMOVAL], np.uint64)
+        counter = np.array([block, self._index, 0, 0], np.uint64)
+        return np.random.Philox(key=key, counter=counter).random_raw(skipped + count)[skipped:]
 
 
 def remove_weights(net: Net, fraction: float, seed: int = 0) -> Net:
@@ -56,7 +90,7 @@ def remove_weights(net: Net, fraction: float, seed: int = 0) -> Net:
     """
     check_network(net)
     damaged = deepcopy(net)
-    damaged.removed = _RemovalOrder(net, checks.seed_number(seed), 0).masks(_share(fraction))
+    damaged.removed = RemovalOrder(net.shapes, net.removed, seed).masks(fraction)
     damaged.zero_removed(damaged.layers)
     return damaged
 
@@ -64,13 +98,13 @@ def remove_weights(net: Net, fraction: float, seed: int = 0) -> Net:
 def removal(fractions: Iterable[float], seed: int) -> Damage:
     shares, seed = checked_levels("fractions", fractions, _share), checks.seed_number(seed)
 
-    def trial(
-        net: Network, scorer: Scorer, placement: Placement, index: int
-    ) -> Iterator[Evaluation]:
-        order = _RemovalOrder(net, seed, index)
+    def trial(subject: Subject, index: int) -> Iterator[Score]:
+        if any(shares):
+            _check_restorable(subject)
+        order = RemovalOrder(subject.shapes, subject.removed, seed, index)
         for share in shares:
-            placement.set_removed(order.masks(share))
-            yield scorer.score(placement)
+            subject.set_removed(order.masks(share))
+            yield subject.score()
 
     return Damage("removing weights", "fraction", shares, "masks", trial)
 
@@ -101,6 +135,18 @@ def fault_sweep(
     nets = checked_networks(net)
     scores = score_under(removal(fractions, seed), nets, data, chip, trials, tolerance, progress)
     return fault_table(scores)
+
+
+def _check_restorable(subject: Subject) -> None:
+    """Before any weight is removed that could not be put back."""
+    chip = subject.chip
+    is_analog_board = chip.profile is None and Feature.EXACT not in chip.spec.features
+    if is_analog_board and any(array.holding.is_pinned for array in subject.arrays):
+        raise AnalogsimError(
+            f"{chip.spec.name} holds aged or pulsed weights, and a board can restore a removed one "
+            "only by writing it as new; start afresh with chip.release, or sweep on a simulation "
+            "of the board's twin"
+        )
 
 
 def _count(fraction: float, weights: int) -> int:

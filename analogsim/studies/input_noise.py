@@ -10,13 +10,14 @@ from analogsim.chips.address import ChipOrAddress
 from analogsim.errors import AnalogsimError
 from analogsim.kernels.streams import Source, draw
 from analogsim.learning.data.dataset import Data
-from analogsim.learning.evaluation import Evaluation, Scorer
 from analogsim.learning.network import Network
-from analogsim.learning.placement import Placement
 from analogsim.progress import Progress, silent
 from analogsim.studies.damage import (
     DEFAULT_TRIALS,
     Damage,
+    Score,
+    ScoredNetwork,
+    Subject,
     checked_levels,
     checked_networks,
     score_under,
@@ -31,14 +32,16 @@ def input_noise(sigmas: Iterable[float], seed: int) -> Damage:
         "sigmas", sigmas, lambda sigma: checks.number("a sigma", sigma, 0, 4, is_share=True)
     )
 
-    def trial(_: Network, scorer: Scorer, placement: Placement, index: int) -> Iterator[Evaluation]:
+    def trial(subject: Subject, index: int) -> Iterator[Score]:
+        assert isinstance(subject, ScoredNetwork)  # a metric of the user's keeps its own inputs
+        scorer = subject.scorer
         if not isinstance(scorer.inputs, np.ndarray):
             raise AnalogsimError("input noise is for an MLP's numbers, and these are strings")
         (member, number), shape = divmod(index, 2**32), scorer.inputs.shape
         draws = draw(shape, seed, Source.INPUT_NOISE, member, normal=True, start=number * shape[1])
         draws[:, -1] = 0  # the biases' input
         for sigma in levels:
-            yield scorer.score(placement, checks.floats(scorer.inputs + sigma * draws))
+            yield subject.score(checks.floats(scorer.inputs + sigma * draws))
 
     return Damage("perturbing inputs", "sigma", levels, "draws", trial)
 

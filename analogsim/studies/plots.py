@@ -47,7 +47,7 @@ def plot_faults(
     )
     if level == "fraction":
         axes.xaxis.set_major_formatter(_percent)
-    score = "Accuracy" if first.metric == "accuracy" else "RMS error"
+    score = {"accuracy": "Accuracy", "rmse": "RMS error"}.get(first.metric, "Metric")
     axes.set_ylabel(
         score + {"test": " on test rows", "train": " on training rows"}.get(first.split, "")
     )

@@ -12,7 +12,7 @@ from analogsim import explain
 from analogsim.chips.boards.backend import BoardBackend
 from analogsim.chips.boards.emulated import SimulatedBoard
 from analogsim.cli.main import app
-from analogsim.studies.explain.attribution import Measure, attribute, variant_count
+from analogsim.studies.explain.attribution import Measure, attribute, choices
 from analogsim.studies.explain.sources import CONVERSIONS, DESIGN, EFFECTS, sources_of, varies
 from analogsim.studies.explain.variants import variant
 from device_profiles import shipped_names
@@ -112,7 +112,7 @@ def test_a_loss_is_shared_out_with_intervals_that_cover_the_truth():
 
         found = attribute("abc", measures, np.full((8, 1), 100.0), score)
         assert next(iter(found.parts)) == "b"
-        assert len(calls) == variant_count(3)
+        assert sorted(map(sorted, calls)) == sorted(map(sorted, choices("abc")))
         assert found.interaction["score"].mean == pytest.approx(2)
         for view, truth in zip(found.parts["a"], (1, 3), strict=True):
             covered.append(view["score"].low < truth < view["score"].high)

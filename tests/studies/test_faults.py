@@ -6,6 +6,9 @@ from scipy import stats
 from support import refused, uniform
 
 import analogsim as asim
+from analogsim.kernels.orders import permutation
+from analogsim.kernels.streams import Source
+from analogsim.studies.faults import RemovalOrder
 from analogsim.studies.report import Section, write_report
 from analogsim.studies.statistics import mean_interval
 
@@ -33,6 +36,19 @@ def test_an_exact_share_goes_and_the_original_is_untouched(fraction, seed):
     damaged = asim.remove_weights(net, fraction, seed)
     assert sum((layer == 0).sum() for layer in damaged.layers) == round(fraction * 94)
     assert (net.weights_sha256, net.removed) == (before, None)
+
+
+def test_masks_follow_one_permutation_even_where_its_words_nearly_tie():
+    shapes, index = [(700, 500), (3, 7)], 3 << 32 | 1
+    before = [np.zeros(shape, np.bool_) for shape in shapes]
+    before[0][::7] = True
+    left = np.flatnonzero(~np.concatenate(before, axis=None))
+    order = left[permutation(left.size, 2**63 - 1, Source.REMOVAL, index)]
+    removal = RemovalOrder(shapes, before, 2**63 - 1, index)
+    for fraction in 0, 1e-5, *np.random.default_rng(0).random(10), 1:
+        expected = np.concatenate(before, axis=None)
+        expected[order[: round(fraction * left.size)]] = True
+        assert np.array_equal(np.concatenate(removal.masks(fraction), axis=None), expected)
 
 
 def test_every_weight_and_bias_is_as_likely_to_go():

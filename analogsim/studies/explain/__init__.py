@@ -1,1 +1,1 @@
-"""Why a network does worse on a chip. Only `networks.py` and `study.py` know what one is."""
+"""Why a network does worse on a chip. Only a `Subject` knows what kind of network it is."""

@@ -3,7 +3,7 @@
 Trial n meets the same draws whichever parts are on, so differences are taken trial by trial.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -57,6 +57,8 @@ class Attribution(NamedTuple):
     ranked_by: str
     helpful: list[str]
     """The parts whose removal clearly makes things worse. They come last."""
+    rest: Part | None = None
+    """Those that were not tried singly, as one."""
 
 
 def attribute(
@@ -64,6 +66,7 @@ def attribute(
     measures: Sequence[Measure],
     ideal: Scores,
     score: Callable[[frozenset[str]], Scores],
+    rest: Collection[str] = (),
 ) -> Attribution:
     """`score` runs the trials with those parts on. With none on, the scores are `ideal`.
 
@@ -71,14 +74,15 @@ def attribute(
     them: it should be one that any disturbance moves.
     """
     scored = cache(lambda on: score(on) if on else ideal)
-    everything = frozenset(names)
+    everything = frozenset([*names, *rest])
     whole = scored(everything)
     ideal = np.broadcast_to(ideal, whole.shape)
-    alone = {name: scored(frozenset([name])) - ideal for name in names}
-    parts = {
-        name: Part(harm(measures, alone[name]), harm(measures, whole - scored(everything - {name})))
-        for name in names
-    }
+
+    def part_of(on: frozenset[str]) -> Part:
+        changes = scored(on) - ideal, whole - scored(everything - on)
+        return Part(*(harm(measures, each) for each in changes))
+
+    parts = {name: part_of(frozenset([name])) for name in names}
     first = measures[0]
     # A few rows that lie near a boundary can make one view look harmful by luck.
     is_clear = any(
@@ -96,9 +100,10 @@ def attribute(
         estimates(measures, whole),
         lost,
         {name: parts[name] for name in sorted(names, key=rank, reverse=True)},
-        harm(measures, whole - ideal - sum(alone.values())),
+        harm(measures, whole - ideal - sum(scored(on) - ideal for on in _groups(names, rest))),
         by,
         helpful,
+        part_of(frozenset(rest)) if rest else None,
     )
 
 
@@ -111,9 +116,37 @@ def _helps(part: Part, measures: Sequence[Measure], lost: Estimates) -> bool:
     )
 
 
-def variant_count(parts: int) -> int:
-    """How often `attribute` calls `score`."""
-    return 2 * parts + 1 if parts > 2 else 2**parts - 1
+def choices(names: Sequence[str], rest: Collection[str] = ()) -> list[frozenset[str]]:
+    """What `attribute` calls `score` with: everything, then each part alone and all but it."""
+    everything = frozenset([*names, *rest])
+    each = (on for group in _groups(names, rest) for on in (group, everything - group))
+    return [on for on in dict.fromkeys([everything, *each]) if on]
+
+
+def _groups(names: Sequence[str], rest: Collection[str]) -> list[frozenset[str]]:
+    return [frozenset([name]) for name in names] + [frozenset(rest)] * bool(rest)
+
+
+def worst_first(
+    measures: Sequence[Measure], ideal: Scores, alone: Mapping[str, Scores]
+) -> dict[str, dict[str, float]]:
+    """What each part loses alone in one trial, by measure.
+
+    One trial's score is partly luck, so the steadier last measure has an equal say in the order.
+    """
+    lost = {
+        name: {measure: each.mean for measure, each in harm(measures, scores - ideal).items()}
+        for name, scores in alone.items()
+    }
+    scales = {
+        each.name: max(each.least, *(own[each.name] for own in lost.values())) or 1
+        for each in (measures[0], measures[-1])
+    }
+
+    def rank(name: str) -> float:
+        return sum(max(lost[name][measure], 0) / scale for measure, scale in scales.items())
+
+    return {name: lost[name] for name in sorted(lost, key=rank, reverse=True)}
 
 
 def estimates(measures: Sequence[Measure], scores: Scores) -> Estimates:

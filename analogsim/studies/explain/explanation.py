@@ -38,11 +38,15 @@ class TwinCheck(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
-    """Print it for the answer. Each score is by measure: "accuracy" or "rmse", "loss", "error"."""
+    """Print it for the answer. Each score is by measure: "accuracy" or "rmse", "loss", "error".
+
+    A PyTorch model's measures are "metric" and "error".
+    """
 
     chip: str
     split: str
-    rows: int
+    rows: int | None
+    """None where a metric of the user's runs its own."""
     measures: tuple[Measure, ...]
     ideal: dict[str, float]
     score: Estimates
@@ -57,6 +61,8 @@ class Explanation:
     sources: Attribution | None = None
     """For a board, this and `by_layer` are its twin's. They are None if it has none."""
     by_layer: Attribution | None = None
+    screened: dict[str, dict[str, float]] | None = None
+    """If `by_layer` has only the worst layers: what every layer lost alone, in one trial."""
     trials: int | None = None
     twin: TwinCheck | None = None
 
@@ -93,7 +99,7 @@ class Explanation:
             "gaps": self.twin.gaps,
         }
         named = "answer", "cause", "worst_layer", "split", "rows", "age_s", "trials", "board_passes"
-        scores = "ideal", "score", "lost", "sources", "by_layer", "layers", "notes"
+        scores = "ideal", "score", "lost", "sources", "by_layer", "screened", "layers", "notes"
         summary: dict[str, Any] = _plain(
             {name: getattr(self, name) for name in named}
             | {"chip_description": self.chip, "varied": what_varied(self)}

@@ -54,8 +54,8 @@ class ClipCounter:
 
     def __init__(self, chip: Chip, array: Array) -> None:
         self._chip, self._array, self._before = chip, array, array.clipped
-        self._vectors = self._conversions = 0
-        self._drives: list[NDArray[np.float64]] = []
+        self._vectors = self._conversions = self._driven = 0
+        self._drive = 0.0
 
     def __call__(self, x: Floats) -> NDArray[Any]:
         before = self._chip.counts.adc_conversions
@@ -72,20 +72,21 @@ class ClipCounter:
         encode_inputs(x, rule, dac, (0, 0, 0), np.empty_like(x), ranges)
         peaks = np.abs(x).max(1)
         used = (peaks > 0) & (ranges > 0)
-        self._drives.append(np.minimum(peaks[used] / ranges[used], 1))
+        self._drive += float(np.minimum(peaks[used] / ranges[used], 1).sum())
+        self._driven += int(used.sum())
 
     def clipped(self) -> Clipped:
         array, spec, holding = self._array, self._chip.spec, self._array.holding
         signs = 1 + (not holding.input_range and ranging.splits_inputs(spec))
         each = signs * spec.input_passes * spec.slices * spec.cover(holding.shape)[1][0]
         vectors, now = self._vectors or 1, array.clipped
-        kept, drives = vectors * each * holding.shape[1], np.concatenate([[], *self._drives])
+        kept = vectors * each * holding.shape[1]
         return Clipped(
             now.weights / math.prod(array.shape),
             (now.inputs - self._before.inputs) / (vectors * array.shape[1]),
             (now.outputs - self._before.outputs) / kept,
             max(0.0, self._conversions / kept - 1),
-            float(drives.mean()) if drives.size else 1.0,
+            self._drive / self._driven if self._driven else 1.0,
         )
 
 

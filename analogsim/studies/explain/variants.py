@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from analogsim import checks
 from analogsim.checks import Floats
+from analogsim.chips.array import Array
 from analogsim.chips.backend import Block, Grid
 from analogsim.chips.chip import Chip
 from analogsim.chips.simulator.backend import SimulatedBackend, SimulatedBlock
@@ -44,8 +45,21 @@ _FINEST_BITS, _WIDEST_BITS, _FAR = 24, 48, 2**62
 
 
 def variant(profile: Profile, seed: int, off: Collection[Source]) -> Chip:
-    """Weights and inputs may be left unclipped only where their ranges are fixed."""
     return Chip(_Backend(profile, seed, off), profile.name, seed, profile)
+
+
+def program(
+    chip: Chip,
+    weights: Floats,
+    weight_range: float | None,
+    input_range: float | None,
+    tiles: Sequence[int] | None,
+) -> Array:
+    """On a variant. Automatic ranges clip nothing, and are chosen from the converters' ends."""
+    backend = cast(_Backend, chip._state.backend)
+    ranges = {WEIGHT_CLIPPING: weight_range, INPUT_CLIPPING: input_range}
+    backend.keep([source for source, fixed in ranges.items() if not (fixed or chip.spec.neuron)])
+    return chip.program(weights, weight_range=weight_range, input_range=input_range, tiles=tiles)
 
 
 @dataclass(frozen=True)
@@ -62,7 +76,8 @@ class _Backend:
     board = None
 
     def __init__(self, profile: Profile, seed: int, off: Collection[Source]) -> None:
-        self.real, self.seed, self.off = specification(profile), seed, off
+        self.real, self.seed, self._off = specification(profile), seed, off
+        self.off = off
         self.crc, self.is_chained = profile_crc(profile), profile.neurons.chained
         lessened = without(profile, off)
         if off and profile.ageing.given():
@@ -72,6 +87,11 @@ class _Backend:
             lessened = self._widened(lessened)
         self._inner = SimulatedBackend(lessened, seed)
         self.wait, self.close = self._inner.wait, self._inner.close
+        self.keep(())
+
+    def keep(self, sources: Collection[Source]) -> None:
+        """Leave these on after all, in the blocks that are made from now."""
+        self.off = [source for source in self._off if source not in sources]
         weights, self.steps_a_code = self._weight_codes()
         self.spec = replace(self.real, weights=weights, output_step=self._inner.spec.output_step)
         if self.steps_a_code > 1:  # or the host would ask for sums in float64
@@ -118,7 +138,7 @@ class _Backend:
 
 
 class _Block:
-    """Digits and integers need whole codes, so there the host adds what rounding took away."""
+    """Digits and integers need whole codes, so there the host adds what a converter took away."""
 
     def __init__(self, backend: _Backend, inner: SimulatedBlock, tile: int) -> None:
         self.inner, self._backend, self._tile = inner, backend, tile
@@ -128,7 +148,9 @@ class _Block:
         self.approximation_error = inner.approximation_error
         self._remainders: Floats | None = None
         off, is_whole = backend.off, not isinstance(inner, AnalogBlock)
-        self._mends_inputs = is_whole and INPUT_ROUNDING in off
+        self._steps_a_code, self._lifted_dac = backend.steps_a_code, converter(backend.real.inputs)
+        _lift(self._lifted_dac, INPUT_ROUNDING in off, INPUT_CLIPPING in off)
+        self._mends_inputs = is_whole and (INPUT_ROUNDING in off or INPUT_CLIPPING in off)
         self._mends_weights = backend.spec.weights != backend.real.weights and (
             backend.real.slices > 1 or (is_whole and not isinstance(inner, SlicedBlock))
         )
@@ -143,7 +165,7 @@ class _Block:
 
     def write(self, codes: Floats, write_index: int) -> None:
         backend = self._backend
-        codes = codes / np.float32(backend.steps_a_code)
+        codes = codes / np.float32(self._steps_a_code)
         if self._mends_weights:
             cell, wanted = converter(backend.real.weights), codes.copy()
             full_scale, at = float(cell["full_scale"][0]), (backend.seed, self._tile, write_index)
@@ -168,16 +190,22 @@ class _Block:
         )
         if self._remainders is None and not self._mends_inputs:
             return counts
-        backend, codes, ranges = self._backend, np.empty_like(x), np.empty(len(x))
-        dac, at = converter(backend.real.inputs), (backend.seed, self._tile, first_sample)
-        encode_inputs(x, tuple(ranging), dac, at, codes, ranges)
-        rounded = checks.floats(codes * (ranges[:, None] / dac["full_scale"]))
-        scale = output_steps / backend.spec.output_step
+        backend, scale = self._backend, output_steps / self._backend.spec.output_step
+        at = backend.seed, self._tile, first_sample
+        wanted = given = _converted(x, ranging, converter(backend.real.inputs), at)
         if self._mends_inputs:
-            out += matmul(x - rounded, checks.floats(self.inner.read())) * scale
+            wanted = _converted(x, ranging, self._lifted_dac, at)
+            out += matmul(wanted - given, checks.floats(self.inner.read())) * scale
         if self._remainders is not None:
-            out += matmul(x if self._mends_inputs else rounded, self._remainders) * scale
+            out += matmul(wanted, self._remainders) * scale
         return counts
+
+
+def _converted(x: Floats, ranging: InputRanging, dac: Values, at: tuple[int, int, int]) -> Floats:
+    """The inputs that this converter's codes stand for."""
+    codes, ranges = np.empty_like(x), np.empty(len(x))
+    encode_inputs(x, tuple(ranging), dac, at, codes, ranges)
+    return checks.floats(codes * (ranges[:, None] / dac["full_scale"]))
 
 
 def _circuits(block: SimulatedBlock, *, chained: bool) -> list[Values]:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from analogsim.studies.explain.explanation import Explanation, TwinCheck
 
 TITLES = {"accuracy": "accuracy", "rmse": "RMS error", "loss": "loss", "error": "output error"}
+TITLES |= {"metric": "metric"}
 
 _CLOSE_SHARE = 0.8
 _NOTABLE_CLIPPING, _LOW_DRIVE = 0.001, 0.25
@@ -29,7 +30,7 @@ def answer(found: "Explanation") -> str:
     if found.sources is None or found.by_layer is None:
         name = max(found.layers, key=lambda each: found.layers[each].error)
         error = _percent(found.layers[name].error)
-        sentences.append(f"The board's largest error, {error}, is in {name}.")
+        sentences.append(f"The board's largest error, {error}, is in {_layer(name)}.")
     elif not found.sources.parts:
         sentences.append("The profile states nothing that could cause a loss.")
     else:
@@ -49,27 +50,40 @@ def what_varied(found: "Explanation") -> str:
     return (
         board * bool(found.board_passes)
         + simulated * bool(found.trials)
-        + f"Nothing covers other chips, other trainings, or rows other than these {found.rows:,}."
+        + "Nothing covers other chips, other trainings, or "
+        + (f"rows other than these {found.rows:,}." if found.rows else "other data.")
     )
 
 
 def topics(found: "Explanation") -> dict[str, Topic]:
-    """Those that apply, of "score", "sources", "by_layer", "layers" and "twin"."""
+    """Those that apply, of "score", "sources", "by_layer", "screened", "layers" and "twin"."""
     rows = {"test": "test rows", "train": "training rows"}.get(found.split, "rows")
-    text = (
-        "The loss is the one that training lowers, for each row. Output error is the RMS distance "
-        "of the network's outputs from the ideal ones, as a share of their size."
-    )
-    shown = {"score": Topic(f"Scores on {found.rows:,} {rows}", text, _score_rows(found))}
+    sense = "higher" if found.measures[0].higher_is_better else "lower"
+    meanings = {
+        "metric": f"The metric is your own, and {sense} is better.",
+        "loss": "The loss is the one that training lowers, for each row.",
+        "error": "Output error is the RMS distance of the network's outputs from the ideal ones, "
+        "as a share of their size.",
+    }
+    text = " ".join(meaning for name, meaning in meanings.items() if name in found.ideal)
+    heading = f"Scores on {found.rows:,} {rows}" if found.rows else "Scores"
+    shown = {"score": Topic(heading, text, _score_rows(found))}
     where = f", on the twin {found.twin.profile.name}" if found.twin else ""
     for key, noun in ("sources", "source"), ("by_layer", "layer"):
-        if (parts := getattr(found, key)) is not None and len(parts.parts) > (noun == "layer"):
+        parts = getattr(found, key)
+        if parts and parts.parts and (noun == "source" or len(found.layers) > 1):
             text = (
                 f'"Alone" is what is lost with only that {noun} at fault, and "won back" what is '
                 "regained when only it is made ideal. Below zero, it helps. The order is by "
                 f"{TITLES[parts.ranked_by]}{', with those that help last' * bool(parts.helpful)}."
             )
             shown[key] = Topic(f"Loss by {noun}{where}", text, _part_rows(found, parts, noun))
+    if found.screened and found.by_layer:
+        text = (
+            f"Each of the {len(found.screened)} layers was first tried alone, in one trial with "
+            f"draws of its own. The worst {len(found.by_layer.parts)} went on to the trials above."
+        )
+        shown["screened"] = Topic(f"Every layer alone{where}", text, _screened_rows(found))
     text = (
         "Error is each layer's own, given ideal inputs. Drive is the share of full scale that a "
         "vector's largest input gets. Reruns, for each vector, are at half the size after a clip."
@@ -86,7 +100,7 @@ def topics(found: "Explanation") -> dict[str, Topic]:
 
 def _outcome(found: "Explanation") -> str:
     metric = found.measures[0]
-    name, on = TITLES[metric.name], f"on {found.chip}"
+    name, on = "the " * (metric.name == "metric") + TITLES[metric.name], f"on {found.chip}"
     on += f" after {found.age_s:g} s" if found.age_s else ""
     ideal = _value(metric.name, found.ideal[metric.name])
     score = _value(metric.name, found.score[metric.name].mean)
@@ -113,12 +127,15 @@ def _causes(found: "Explanation", sources: Attribution, layers: Attribution) -> 
             if found.measures[0].is_harm(sources.lost):
                 text = f"No one source clearly accounts for that; {text}"
         if close := _close_behind(sources):
-            text += f"; {_listed(close)} {'are' if close[1:] else 'is'} close behind"
+            text += f"; {listed(close)} {'are' if close[1:] else 'is'} close behind"
         sentences.append(_capital(text + "."))
-    if len(layers.parts) > 1 and found.worst_layer and cause:
-        worst = [found.worst_layer, *_close_behind(layers)]
+    if len(found.layers) > 1 and found.worst_layer and cause:
+        worst = [_layer(name) for name in (found.worst_layer, *_close_behind(layers))]
         verb = "do about as much harm as each other" if worst[1:] else "does the most harm"
-        sentences.append(_capital(f"{_listed(worst)} {verb}."))
+        sentences.append(_capital(f"{listed(worst)} {verb}."))
+        by = layers.ranked_by
+        if layers.rest and layers.rest.both(by) > layers.parts[found.worst_layer].both(by):
+            sentences.append(f"The harm is widely spread: {_rest(found)} together do more.")
     for name in sources.helpful:
         won_back = sources.parts[name].won_back
         by = next(each.name for each in found.measures if each.is_help(won_back))
@@ -148,20 +165,21 @@ def _twin_verdict(found: "Explanation", twin: "TwinCheck") -> str:
     gives = f"Its twin gives {_value(metric, found.sources.score[metric].mean)}"
     if twin.is_trusted:
         return f"{gives}, and matches it in every layer."
-    faults = [f"differs from it in {_listed(twin.differing)}"] if twin.differing else []
+    differing = list(map(_layer, twin.differing))
+    faults = [f"differs from it in {listed(differing)}"] if differing else []
     faults += ["is marked as a poor fit"] * bool(twin.profile.caution)
-    return f"{gives}, but {_listed(faults)}, so what follows may hold for the twin alone."
+    return f"{gives}, but {listed(faults)}, so what follows may hold for the twin alone."
 
 
 def _clipping(found: "Explanation") -> list[str]:
     rates = [
-        (getattr(layer.clipped, kind), kind, name)
+        (getattr(layer.clipped, kind), kind, _layer(name))
         for name, layer in found.layers.items()
         for kind in ("weights", "inputs", "outputs")
     ]
     rate, kind, name = max(rates)
     sentences = [f"In {name}, {_percent(rate)} of the {kind} clip."] * (rate >= _NOTABLE_CLIPPING)
-    drive, name = min((each.clipped.drive, name) for name, each in found.layers.items())
+    drive, name = min((each.clipped.drive, _layer(name)) for name, each in found.layers.items())
     if drive < _LOW_DRIVE:
         sentences.append(
             f"Inputs to {name} get only {_percent(drive)} of full scale, which magnifies rounding, "
@@ -185,21 +203,32 @@ def _score_rows(found: "Explanation") -> Table:
 
 
 def _part_rows(found: "Explanation", parts: Attribution, noun: str) -> Table:
-    metric, loss, error = (each.name for each in found.measures)
-    unit = "points" if metric == "accuracy" else TITLES[metric]
+    scores, has_error = [name for name in found.ideal if name != "error"], "error" in found.ideal
 
     def row(name: str, alone: Estimates, won_back: Estimates | None = None) -> list[str]:
         cells = [name]
-        for by in metric, loss:
+        for by in scores:
             cells += [_harm(by, alone[by]), _harm(by, won_back[by]) if won_back else ""]
-        return [*cells, "" if alone is parts.interaction else _percent(alone[error].mean)]
+        if has_error:
+            cells.append("" if alone is parts.interaction else _percent(alone["error"].mean))
+        return cells
 
-    views = [f"{each} {view}" for each in (unit, loss) for view in ("alone", "won back")]
+    units = ["points" if name == "accuracy" else TITLES[name] for name in scores]
+    views = [f"{unit} {view}" for unit in units for view in ("alone", "won back")]
     return [
-        [noun, *views, "output error alone"],
+        [noun, *views, *["output error alone"] * has_error],
         *(row(name, *part) for name, part in parts.parts.items()),
+        *([row(_rest(found), *parts.rest)] if parts.rest else []),
         row("interaction", parts.interaction),
         row("all together", parts.lost),
+    ]
+
+
+def _screened_rows(found: "Explanation") -> Table:
+    assert found.screened is not None
+    return [["layer", *(f"{TITLES[name]} alone" for name in found.ideal)]] + [
+        [name, *(_percent(x) if by == "error" else f"{x:z.3g}" for by, x in lost.items())]
+        for name, lost in found.screened.items()
     ]
 
 
@@ -238,7 +267,7 @@ def _score(measure: str, score: Estimate) -> str:
 
 def _harm(measure: str, harm: Estimate) -> str:
     form, scale = ("{:z.2f}", 100) if measure == "accuracy" else ("{:z.4f}", 1)
-    form = "{:z.3g}" if measure == "rmse" else form
+    form = "{:z.3g}" if measure in ("rmse", "metric") else form
     margin = scale * (harm.high - harm.mean)
     return form.format(scale * harm.mean) + (f"±{form.format(margin)}" if margin else "")
 
@@ -256,7 +285,16 @@ def _percent(share: float) -> str:
     return f"{100 * share:.{3 if share >= 0.1 else 2}g}%" if share >= 1e-6 else "0%"
 
 
-def _listed(names: Sequence[str]) -> str:
+def _layer(name: str) -> str:
+    return name if name.startswith("layer ") else f"layer {name}"
+
+
+def _rest(found: "Explanation") -> str:
+    assert found.by_layer is not None
+    return f"the other {len(found.layers) - len(found.by_layer.parts)} layers"
+
+
+def listed(names: Sequence[str]) -> str:
     shown = [*names[:4], f"{len(names) - 4} more"] if len(names) > 5 else names
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
 

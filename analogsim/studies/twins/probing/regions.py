@@ -1,13 +1,15 @@
 """Which cells to measure."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from analogsim import checks
 from analogsim.chips import ranging
+from analogsim.chips.array import Array
 from analogsim.chips.backend import ChipSpec
 from analogsim.chips.chip import Chip
 from analogsim.chips.tiles import MAX_TILES, TilePool
@@ -22,7 +24,20 @@ _DEFAULT_SIDE = 128
 _FEWEST_INPUTS = 16  # with fewer, an output's gain cannot be told from its cells' mismatch
 _SAMPLE_CELLS, _SAMPLE_REGIONS = 4096, 16
 
-Layers = Sequence[int] | Network
+
+@dataclass(frozen=True)
+class Footprint:
+    """Each matrix's cells, as (inputs, outputs), and its tiles or None for the lowest free ones."""
+
+    shapes: Sequence[tuple[int, int]]
+    tiles: Sequence[list[int] | None]
+
+    @classmethod
+    def of(cls, arrays: Sequence[Array]) -> Self:
+        return cls([array.holding.shape for array in arrays], [array.tiles for array in arrays])
+
+
+Layers = Sequence[int] | Network | Footprint
 
 
 class Region(NamedTuple):
@@ -65,6 +80,18 @@ def whole_tiles(spec: ChipSpec, tiles: Sequence[int]) -> list[Region]:
 def under_layers(chip: Chip, layers: Layers) -> list[Region]:
     """The cells that a network takes, or one of these sizes would on an empty chip."""
     spec, pool = chip.spec, TilePool(chip.spec)
+    taken = layers if isinstance(layers, Footprint) else _footprint(chip, layers)
+    _check_size(sum(inputs * outputs for inputs, outputs in taken.shapes), 0)
+    leases = [pool.lease(*each) for each in zip(taken.shapes, taken.tiles, strict=True)]
+    least, corners = (1, min(spec.tile_inputs or MAX_SIDE, _FEWEST_INPUTS)), dict[int, list[int]]()
+    for lease in leases:
+        for tile, shape in lease.grid.corners():
+            corners[tile] = np.maximum(corners.get(tile, least), shape).tolist()
+    _check_size(0, max(map(max, corners.values())))
+    return [Region(tile, *shape) for tile, shape in sorted(corners.items())]
+
+
+def _footprint(chip: Chip, layers: Sequence[int] | Network) -> Footprint:
     wanted: Sequence[list[int] | None]
     if isinstance(layers, Network):
         shapes = [layer.shape for layer in layers.layers]
@@ -80,17 +107,8 @@ def under_layers(chip: Chip, layers: Layers) -> list[Region]:
             )
         shapes = [(inputs + 1, outputs) for inputs, outputs in pairwise(sizes)]
         wanted = [None] * len(shapes)
-    paired = ranging.cells_per_weight(spec)
-    _check_size(sum(inputs * outputs * paired for inputs, outputs in shapes), 0)
-    leases = [
-        pool.lease((i, o * paired), tiles) for (i, o), tiles in zip(shapes, wanted, strict=True)
-    ]
-    least, corners = (1, min(spec.tile_inputs or MAX_SIDE, _FEWEST_INPUTS)), dict[int, list[int]]()
-    for lease in leases:
-        for tile, shape in lease.grid.corners():
-            corners[tile] = np.maximum(corners.get(tile, least), shape).tolist()
-    _check_size(0, max(map(max, corners.values())))
-    return [Region(tile, *shape) for tile, shape in sorted(corners.items())]
+    paired = ranging.cells_per_weight(chip.spec)
+    return Footprint([(inputs, outputs * paired) for inputs, outputs in shapes], wanted)
 
 
 def sample_of(
