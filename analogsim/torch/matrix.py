@@ -54,6 +54,7 @@ class Matrix:
         self._tiles: list[list[int]] = []
         self._arrays: list[Array] = []
         self._digest: int | None = None
+        self._held_values: list[Floats] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy is written when it is first needed, to the same tiles."""
@@ -108,9 +109,20 @@ class Matrix:
     def hold(self, weight: Tensor) -> None:
         """Write it, unless it is there. A change through `.data` leaves no trace but the values."""
         values = to_host(self.rows(weight))
+        if self._held_values is not None:
+            self._held_values.append(values)
         if (digest := _digest(values)) != self._digest:
             self.write(values)
             self._digest = digest
+
+    def values(self) -> Floats:
+        """What `follow` puts on the chip. Unless it is computed, this is the parameter's memory."""
+        self._held_values = held = list[Floats]()
+        try:
+            self.follow()
+        finally:
+            self._held_values = None
+        return held[-1]
 
     def note(self) -> None:
         """Take the parameter to be what the cells hold."""

@@ -68,7 +68,10 @@ class NetworkSubject:
         self._net, self._scorer = net, Scorer(net, data, tolerance=tolerance)
         self.split = self._scorer.split
         self.rows: int | None = len(self._scorer.inputs)
-        self.weights: Sequence[Weights] = [
+
+    def weights(self) -> list[Weights]:
+        net = self._net
+        return [
             Weights(f"layer {index}", layer.T, net.removed[index].T if net.removed else None)
             for index, layer in enumerate(net.layers)
         ]
@@ -99,7 +102,7 @@ class NetworkSubject:
         check_fits(self._net, spec)
 
     @contextmanager
-    def visit(self, chip: Chip) -> Iterator[Seated]:
+    def visit(self, chip: Chip, *, to_age: bool = False) -> Iterator[Seated]:
         net, name = self._net, chip.spec.name
         visiting, placement = net not in chip.residents, place(net, chip)
         is_pulsed, notes = placement.weight_ranges is not None, []
@@ -109,13 +112,12 @@ class NetworkSubject:
             )
         trained_here = net.home is not None and net.home.chip_name == name
         try:
+            if to_age:
+                clear_for_ageing(net, chip)
             yield Seated(placement.arrays, is_pulsed, trained_here, notes)
         finally:
             if visiting:
                 chip.release(net)
-
-    def clear_for_ageing(self, chip: Chip) -> None:
-        clear_for_ageing(self._net, chip)
 
     def release(self, chip: Chip) -> None:
         chip.release(self._net)

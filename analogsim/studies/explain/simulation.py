@@ -131,7 +131,7 @@ class Simulation:
 
     @contextmanager
     def _written(self, chip: Chip) -> Iterator[list[Array]]:
-        pairs = list(zip(self._reference.subject.weights, self._seat.places, strict=True))
+        pairs = list(zip(self._reference.weights, self._seat.places, strict=True))
         same_tiles = all(_has_tiles(chip, each.values.shape, place) for each, place in pairs)
         arrays = []
         for each, place in pairs:
@@ -153,7 +153,7 @@ class Simulation:
     ) -> Iterator[list[list[float]]]:
         """Each trial's scores. The choices share its write, and start from the same draws."""
         reference = self._reference
-        names = [each.layer for each in reference.subject.weights]
+        names = [each.layer for each in reference.weights]
         for quiet in self.placements(1, self.sources.values()):
             for real in self.placements(trials, (), counters):
                 leader, scores, ends = real[0], [], []

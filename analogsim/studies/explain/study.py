@@ -74,7 +74,7 @@ class Study:
             if _is_pinned(seated.arrays) and not seated.is_pulsed:
                 raise AnalogsimError(
                     f"the network has aged on {chip.spec.name}, and each trial writes it afresh; "
-                    "put it on a newly connected chip, and pass the age as age_s"
+                    "start afresh with chip.release, and pass the age as age_s"
                 )
             seat = Seat.of(seated, chip)
         reference = Reference(subject)
@@ -90,10 +90,9 @@ class Study:
         if profile is not None:
             _check_twin(subject, chip, profile, age)
         reference = Reference(subject)
-        with subject.visit(chip) as seated:
+        with subject.visit(chip, to_age=age is not None and chip.spec.ages) as seated:
             seat, obstacle = Seat.of(seated, chip), _obstacle(chip, seated.arrays)
             if age is not None:
-                subject.clear_for_ageing(chip)
                 chip.wait(age.seconds, compensate=age.compensate)
             passes = min(self._trials, _BOARD_PASSES)
             with unwarned(seated.arrays):

@@ -58,9 +58,10 @@ class Seated(NamedTuple):
 class Subject(Protocol):
     """A network, and how it is scored. Arrays and products come in the order of `weights`."""
 
-    weights: Sequence[Weights]
     split: str
     rows: int | None
+
+    def weights(self) -> Sequence[Weights]: ...
 
     def measures(self, ideal: list[float]) -> tuple[Measure, ...]:
         """One for each of a run's scores, given those of ideal arithmetic."""
@@ -70,10 +71,8 @@ class Subject(Protocol):
 
     def check_fits(self, spec: ChipSpec) -> None: ...
 
-    def visit(self, chip: Chip) -> AbstractContextManager[Seated]:
-        """Afterwards the network is on the chip only if it was before."""
-
-    def clear_for_ageing(self, chip: Chip) -> None: ...
+    def visit(self, chip: Chip, *, to_age: bool = False) -> AbstractContextManager[Seated]:
+        """Afterwards it is on the chip if it was before. To age, it needs tiles of its own."""
 
     def release(self, chip: Chip) -> None:
         """Free its tiles during a visit."""
@@ -83,20 +82,20 @@ class Reference:
     """A subject in ideal arithmetic: its scores, and what each layer takes and gives."""
 
     def __init__(self, subject: Subject) -> None:
-        self.subject = subject
+        self.subject, self.weights = subject, subject.weights()
         with connect("ideal") as chip:
-            arrays = [chip.program(each.values) for each in subject.weights]
-            for array, each in zip(arrays, subject.weights, strict=True):
+            arrays = [chip.program(each.values) for each in self.weights]
+            for array, each in zip(arrays, self.weights, strict=True):
                 array.set_removed(each.removed)
             # The first run counts each array's vectors, so that the second can sample them evenly.
             counters = [_Sampler(array, 0, 1) for array in arrays]
             first = subject.run(chip, arrays, counters)
             parts: dict[str, list[int]] = {}
-            for index, each in enumerate(subject.weights):
+            for index, each in enumerate(self.weights):
                 parts.setdefault(each.layer, []).append(index)
             samplers = [
                 _Sampler(array, counter.seen, len(parts[each.layer]))
-                for array, counter, each in zip(arrays, counters, subject.weights, strict=True)
+                for array, counter, each in zip(arrays, counters, self.weights, strict=True)
             ]
             second = subject.run(chip, arrays, samplers)
             self._inputs = [np.concatenate(each.kept) for each in samplers]
