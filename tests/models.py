@@ -1,6 +1,8 @@
 """What the tests of analogsim.torch share."""
 
 import torch
+from torch import nn
+from torch.nn.utils import prune
 from torch.utils._pytree import tree_leaves, tree_map
 
 from analogsim.torch import chip_of, convert, summary
@@ -30,3 +32,32 @@ def assert_same(model, *inputs, atol=2e-5, **options):
     if found[0][0].numel():
         assert chip_of(analog).counts.multiplies >= summary(analog).weights
     return analog
+
+
+def mlp():
+    """The same each time."""
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        return nn.Sequential(nn.Linear(6, 8), nn.Tanh(), nn.Linear(8, 3))
+
+
+class Standardised(nn.Conv2d):
+    def forward(self, x):
+        return self._conv_forward(x, self.weight - self.weight.mean(), self.bias)
+
+
+def pruned(layer, name="weight"):
+    return prune.l1_unstructured(layer, name, 0.5)
+
+
+class Borrowing(nn.Module):
+    """It never calls its layer."""
+
+    def __init__(self, use):
+        super().__init__()
+        self.fc, self.use = nn.Linear(4, 4), use
+
+    def forward(self, x):
+        return self.use(x, self.fc.weight, self.fc.bias)
+
+

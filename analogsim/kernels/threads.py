@@ -5,10 +5,12 @@ half the time, survive a fork, and bring no second OpenMP runtime into the proce
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from numba import config
 
@@ -23,17 +25,40 @@ def _pool(_process_id: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(config.NUMBA_NUM_THREADS, thread_name_prefix="analogsim")
 
 
-def take_turns(job: Callable[[int, int], Result], most: int, products: int) -> list[Result]:
-    """Run `job(turn, turns)` on up to `most` threads. Their number must not affect its results."""
-    turns = max(1, min(config.NUMBA_NUM_THREADS, most, products // MIN_PRODUCTS_PER_THREAD))
-    if turns == 1:
-        return [job(0, 1)]
+def own_threads(job: Callable[[int, int], Result], turns: int) -> list[Result]:
     futures = [_pool(os.getpid()).submit(job, turn, turns) for turn in range(1, turns)]
     try:
         return [job(0, turns), *(future.result() for future in futures)]
     except BaseException:
         wait(futures)  # they write into the caller's arrays
         raise
+
+
+class Team(NamedTuple):
+    """Threads that a job can be shared among."""
+
+    size: int
+    run: Callable[[Callable[[int, int], Any], int], list[Any]]
+
+
+_team: ContextVar[Team] = ContextVar("team")
+
+
+@contextmanager
+def working_with(team: Team) -> Iterator[None]:
+    """Use another library's threads, in place of ours."""
+    token = _team.set(team)
+    try:
+        yield
+    finally:
+        _team.reset(token)
+
+
+def take_turns(job: Callable[[int, int], Result], most: int, products: int) -> list[Result]:
+    """Run `job(turn, turns)` on up to `most` threads. Their number must not affect its results."""
+    size, run = _team.get((most, own_threads))
+    turns = min(config.NUMBA_NUM_THREADS, size, most, products // MIN_PRODUCTS_PER_THREAD)
+    return run(job, turns) if turns > 1 else [job(0, 1)]
 
 
 def share_rows(job: Callable[[slice], Result], rows: int, products: int) -> list[Result]:

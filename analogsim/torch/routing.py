@@ -18,6 +18,7 @@ from torch.overrides import TorchFunctionMode, redispatch_function
 from analogsim.torch import kinds, products, recurrence
 from analogsim.torch.convolution import convolve
 from analogsim.torch.tensors import checked_input
+from analogsim.torch.threads import torch_threads
 from analogsim.torch.weights import Weight, Weights, tensors_in
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ def routed(layer: "Layer", arguments: Sequence[Any], options: dict[str, Any]) ->
         return router.run(layer, arguments, options)
     outer, _thread.router = router, (router := Router(layer.module))
     try:
-        with router:
+        with torch_threads(), router:
             result = router.run(layer, arguments, options)
     finally:
         _thread.router = outer

@@ -4,9 +4,9 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from models import assert_same, randn
+from models import Borrowing, Standardised, assert_same, pruned, randn
 from torch import nn
-from torch.nn.utils import parametrizations, prune
+from torch.nn.utils import parametrizations
 from torch.nn.utils.rnn import pack_padded_sequence
 
 from analogsim.torch import chip_of, convert
@@ -132,15 +132,6 @@ def test_no_fused_path_gets_round_the_chip(quiet):
         assert (chip_of(analog).counts - before).multiplies == 8 * weights
 
 
-class Standardised(nn.Conv2d):
-    def forward(self, x):
-        return self._conv_forward(x, self.weight - self.weight.mean(), self.bias)
-
-
-def pruned(layer, name="weight"):
-    return prune.l1_unstructured(layer, name, 0.5)
-
-
 def test_weights_that_a_layer_works_out():
     x = randn(2, 4, 5, 5)
     assert_same(Standardised(4, 3, 2), x)
@@ -151,17 +142,6 @@ def test_weights_that_a_layer_works_out():
     attention = pruned(nn.MultiheadAttention(5, 1), "in_proj_weight")
     parametrizations.weight_norm(attention.out_proj)
     assert_same(attention, x[0], x[1], x[1])
-
-
-class Borrowing(nn.Module):
-    """It never calls its layer."""
-
-    def __init__(self, use):
-        super().__init__()
-        self.fc, self.use = nn.Linear(4, 4), use
-
-    def forward(self, x):
-        return self.use(x, self.fc.weight, self.fc.bias)
 
 
 @pytest.mark.parametrize(
