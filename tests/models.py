@@ -61,3 +61,12 @@ class Borrowing(nn.Module):
         return self.use(x, self.fc.weight, self.fc.bias)
 
 
+class Everything(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.convolution, self.recurrent = nn.Conv1d(2, 4, 2, groups=2), nn.GRU(4, 4)
+        self.attention, self.last = nn.MultiheadAttention(4, 2), nn.Linear(4, 2)
+
+    def forward(self, x):
+        x = self.recurrent(self.convolution(x).permute(2, 0, 1))[0]
+        return self.last(self.attention(x, x, x)[0])

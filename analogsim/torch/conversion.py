@@ -96,6 +96,7 @@ def _converted(model: Model, chip: Chip, selection: Selection, noise: WeightNois
             f"{kinds.SUPPORTED}; check the model, and any include or exclude"
         )
     set_noise(copy, noise)
+    copy.register_forward_pre_hook(_unfuse)
     needed = sum(each.form.parts * chip.tiles_needed(each.part_shape) for each in stay.matrices)
     chip.check_room(needed, "the model")
     try:
@@ -104,6 +105,10 @@ def _converted(model: Model, chip: Chip, selection: Selection, noise: WeightNois
         stay.release()
         raise
     return copy
+
+
+def _unfuse(_module: nn.Module, _inputs: object) -> None:
+    """Any hook keeps a transformer layer that this model is later put into off its fused path."""
 
 
 def _copy(model: Model, memo: dict[int, Any]) -> Model:

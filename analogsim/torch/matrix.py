@@ -193,4 +193,4 @@ class Matrix:
 
 
 def _digest(values: Floats) -> int:
-    return xxh3_128_intdigest(values.ravel("K").data)
+    return xxh3_128_intdigest(values.ravel("K").data, seed=values.strides[0])

@@ -12,7 +12,7 @@ from analogsim.errors import AnalogsimError
 
 def to_host(tensor: Tensor) -> Floats:
     """It shares the memory of a tensor that is on the CPU."""
-    return tensor.numpy(force=True)
+    return tensor.detach().cpu().numpy()
 
 
 def from_host(values: NDArray[Any], like: Tensor) -> Tensor:

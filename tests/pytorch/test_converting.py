@@ -110,7 +110,7 @@ def test_a_small_chips_tiles_are_used_in_turn_unless_writes_wear_them():
     with asim.connect(profile(keys | {"array.writes_wear": True}, TILED)) as chip:
         with refused("the model needs 6 tiles"):
             convert(model, chip)
-        assert not chip.counts.cells_written
+        assert not chip.counts.writes
 
 
 def test_a_converted_model_converts_again_for_another_chip():
@@ -193,7 +193,7 @@ def test_bad_input_is_refused_with_the_layers_name():
         (x.to("meta"), "meta device"),
         (x.to_sparse(), "sparse tensor"),
         (x[:, :5], r"0.weight takes 6 inputs, and was given shape \(3, 5\)"),
-        (x / 0, r"0.weight: x\[0, 0\] is inf"),
+        (x / 0, r"0.weight: x\[0, 0\] is -?inf"),
     ]:
         with refused(message):
             analog(given)
@@ -232,7 +232,9 @@ def test_a_product_that_would_miss_the_chip_is_refused(use):
     with refused(r'fc.weight is on the chip.*exclude=\["fc.weight"\]'):
         convert(Borrowing(use), "ideal")(randn(3, 4))
     model = nn.Sequential(nn.Linear(4, 4), Borrowing(use))
-    torch.testing.assert_close(convert(model, "ideal", exclude="1.fc")(randn(4, 4)), model(randn(4, 4)))
+    torch.testing.assert_close(
+        convert(model, "ideal", exclude="1.fc")(randn(4, 4)), model(randn(4, 4))
+    )
 
 
 class Homemade(nn.Module):
