@@ -1,8 +1,8 @@
 """What takes the place of a converted module's `forward`."""
 
 from collections.abc import Callable
-from types import MethodType
-from typing import Any
+from types import CodeType, MethodType
+from typing import Any, NoReturn
 from weakref import ref
 
 import torch
@@ -13,6 +13,11 @@ from analogsim.torch import kinds
 from analogsim.torch.matrix import Matrix
 from analogsim.torch.routing import routed
 from analogsim.torch.stay import Stay
+
+_NO_GRAPH = (
+    "a converted model cannot be traced, scripted or exported, as the chip would be left out; "
+    "load its state_dict into the original, and use that"
+)
 
 
 class Layer:
@@ -40,12 +45,27 @@ class Layer:
         return Layer, (self.module, self.stay, self.matrices, self.function)
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
+        if torch.jit.is_tracing() or torch.compiler.is_exporting():
+            raise AnalogsimError(_NO_GRAPH)
+        if torch.compiler.is_compiling():
+            return torch.compiler.disable(routed)(self, arguments, options)
+        if torch._C._are_functorch_transforms_active():
+            raise AnalogsimError("torch.func's transforms cannot reach a chip; use torch.autograd")
         return routed(self, arguments, options)
 
     @property
     def __wrapped__(self) -> MethodType:
         """Trainers choose what to pass from the signature, which `inspect` finds here."""
         return MethodType(self.function, self.module)
+
+    @property
+    def __code__(self) -> CodeType:
+        return self.function.__code__
+
+    @property
+    def __globals__(self) -> NoReturn:
+        """TorchScript asks for them, to compile the module's own code, which would be digital."""
+        raise AnalogsimError(_NO_GRAPH)
 
     @property
     def module(self) -> nn.Module:

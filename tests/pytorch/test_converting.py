@@ -282,3 +282,15 @@ except ImportError as error:
     print(error)
 """
     assert 'pip install "analogsim[torch]"' in run_python(code)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_no_graph_leaves_the_chip_out():
+    analog, x = convert(mlp(), "ideal"), randn(3, 6)
+    for capture in torch.jit.trace, torch.export.export, lambda model, _: torch.jit.script(model):
+        with refused("cannot be traced, scripted or exported"):
+            capture(analog, (x,))
+    with refused("use torch.autograd"):
+        torch.vmap(analog)(x)
+    torch.testing.assert_close(torch.compile(analog, backend="eager")(x), mlp()(x))
+    assert chip_of(analog).counts.multiplies == 3 * 72
