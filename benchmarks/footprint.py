@@ -11,9 +11,14 @@ import resource, sys, numpy as np, analogsim as asim
 peak = lambda: resource.getrusage(0).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 chip = asim.connect(asim.load_profile({!r}, {!r}))
 w = np.random.default_rng(0).standard_normal((4096, 4096), np.float32)
-chip.program(w[:8, :8])(w[0, :8])
+small = chip.program(w[:8, :8])
+chip.wait(86400)
+small(w[0, :8])
 before = peak()
-chip.program(w)(w[:64])
+array = chip.program(w)
+array(w[:64])
+chip.wait(86400)
+array(w[:64])
 print(f"{{(peak() - before) / w.nbytes:.1f}}")
 """
 FIRST_PRODUCT = "import analogsim; analogsim.connect('generic').program([[1]])([1])"
@@ -27,6 +32,7 @@ def python(code: str, **environment: str) -> str:
 for name, changes in [
     ("ideal", {}),
     ("fixed8", {}),
+    ("pcm", {}),
     ("generic", {}),
     ("generic", {"noise.read": {"polynomial": [0.01, 0.02]}}),
     ("generic", {"weights.coding": "unsigned"}),

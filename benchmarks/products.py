@@ -1,4 +1,4 @@
-"""Time `array(x)` beside a noiseless NumPy product of the same float32 matrices."""
+"""Time `array(x)` beside a noiseless NumPy product of the same float32 matrices, and writes."""
 
 from timing import duration, print_header, print_row, side_by_side  # isort: skip
 
@@ -13,7 +13,7 @@ CHIPS = {
     "noise on a curve": asim.load_profile(
         "ideal", NOISY | {"noise.read": {"points": [[0, 0.01], [1, 0.03]]}}
     ),
-    **{name: asim.load_profile(name) for name in ("fixed8", "generic", "ideal")},
+    **{name: asim.load_profile(name) for name in ("fixed8", "generic", "ideal", "pcm")},
 }
 # chip, outputs, inputs, batch, and the most times NumPy's time that it should take
 ROWS = [
@@ -28,7 +28,11 @@ ROWS = [
     ("noisy", 301, 777, 7, None),
     ("noisy", 10, 785, 10_000, None),
     ("noisy", 4096, 4096, 64, None),
+    ("noisy", 16, 25, 36_864, None),
+    ("pcm", 16, 25, 36_864, None),
+    ("noisy", 32, 400, 4096, None),
 ]
+STEPS = [(name, *shape) for shape in ((256, 784), (1, 9)) for name in ("noisy", "generic", "pcm")]
 
 
 def time_row(name: str, outputs: int, inputs: int, batch: int, target: float | None) -> None:
@@ -45,6 +49,20 @@ def time_row(name: str, outputs: int, inputs: int, batch: int, target: float | N
     print_row(name, *shape, duration(ours), duration(plain), f"{ours / plain:.2f}x", verdict)
 
 
+def time_step(name: str, outputs: int, inputs: int) -> None:
+    """A chip whose cells age works them out at the first product after a write."""
+    rng = np.random.default_rng(0)
+    w = rng.normal(0, 0.25, (outputs, inputs)).astype(np.float32)
+    x = rng.uniform(-1, 1, (64, inputs)).astype(np.float32)
+    array = asim.connect(CHIPS[name]).program(w)
+    jobs = lambda: array.write(w), lambda: array(x), lambda: (array.write(w), array(x))
+    print_row(name, f"{outputs}x{inputs}", *map(duration, side_by_side(*jobs)))
+
+
 print_header("Chip", "Matrix", "Batch", "Error", "analogsim", "NumPy", "Ratio", "Target")
 for row in ROWS:
     time_row(*row)
+print()
+print_header("Chip", "Matrix", "Write", "Product of 64", "One after the other")
+for step in STEPS:
+    time_step(*step)

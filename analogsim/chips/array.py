@@ -119,7 +119,9 @@ class Array:
     def write(self, weights: ArrayLike) -> None:
         """Replace the weights, on the same tiles. Automatic ranges are chosen afresh."""
         matrix = self._same_shape("w", weights)
-        cells = checks.floats(np.hstack([matrix.T] * 2) if self._paired else matrix.T)
+        cells = np.hstack([matrix.T] * 2) if self._paired else matrix.T
+        # Either order is taken as it is, since NumPy is slow to change it.
+        cells = checks.floats(cells.T).T if cells.flags.f_contiguous else checks.floats(cells)
         if self._paired:
             cells[:, self.shape[0] :] *= -1
             np.maximum(cells, 0, out=cells)

@@ -110,7 +110,8 @@ class Grid:
 class Block(Protocol):
     """The cells that one matrix occupies."""
 
-    def write(self, codes: Floats, write_index: int) -> None: ...
+    def write(self, codes: Floats, write_index: int) -> None:
+        """The block may keep `codes`, so change them only in order to write them again."""
 
     def multiply(
         self,

@@ -29,15 +29,14 @@ class Baseline:
         """Probes drive a share `density` of the inputs. `gain` undoes the drift before now."""
         inputs, outputs = shape
         count = min(max(_OUTPUTS_MEASURED // outputs, _FEWEST_PROBES), _MOST_PROBES)
-        draws = draw((count, inputs), 0, Source.PROBES, 0, normal=False)
-        self._probes, self._gain = np.sign(draws) * (np.abs(draws) <= density), gain
-        self._first = measure(self._probes).astype(np.float64)
-        self._first -= self._first.mean(0)  # offsets do not drift
-        self._projections = self._project(measure)
+        self._probe_shape, self._density, self._gain = (count, inputs), density, gain
+        probes = self._probes()
+        self._first = measure(probes)
+        self._projections = self._project(measure(probes))
 
     def gain(self, measure: Measure) -> float:
         """As it was, unless the change stands out from the noise."""
-        before, now = self._projections, self._project(measure)
+        before, now = self._projections, self._project(measure(self._probes()))
         if before.mean() <= _doubt(before):
             return self._gain
         share_left = float(now.mean() / before.mean())
@@ -46,8 +45,16 @@ class Baseline:
             return self._gain
         return min(self._gain / max(share_left, doubt, 1 / _MOST_GAIN), _MOST_GAIN)
 
-    def _project(self, measure: Measure) -> NDArray[np.float64]:
-        return np.asarray((self._first * measure(self._probes)).sum(1))
+    def _probes(self) -> Floats:
+        """Drawn again at each use, as they may outweigh a narrow matrix many times."""
+        probes = draw(self._probe_shape, 0, Source.PROBES, 0, normal=False)
+        # NumPy's `sign` and `copysign` take several times as long.
+        return np.asarray(probes / np.abs(probes) * (np.abs(probes) <= self._density))
+
+    def _project(self, answers: NDArray[np.floating]) -> NDArray[np.float64]:
+        first = self._first.astype(np.float64)
+        first -= first.mean(0)  # offsets do not drift
+        return np.asarray((first * answers).sum(1))
 
 
 def _doubt(values: NDArray[np.float64]) -> float:

@@ -74,11 +74,12 @@ class Holding:
         return block
 
     def write(self, cells: Floats) -> bool:
-        """Returns false, with nothing changed, if a weight is not finite."""
+        """In C or Fortran order. Returns false, with nothing changed, if one is not finite."""
+        given = (cells, False) if cells.flags.c_contiguous else (cells.T, True)
         rounding = self.state.seed, int(self.lease().grid.places[0, 0, 0]), self.state.writes
         was_half_written, self._half_written = self._half_written, True
         clipped, rms, mean = encode_weights(
-            cells, self.weight_range, self._converter, rounding, self._codes, self.ranges
+            *given, self.weight_range, self._converter, rounding, self._codes, self.ranges
         )
         if clipped == NOT_FINITE:
             self._half_written = was_half_written

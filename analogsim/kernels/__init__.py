@@ -4,7 +4,7 @@ Rules that keep results identical on any number of threads and for any cut of a 
 
 - A value depends on its own input vector and its own index into a random stream, and nothing else.
 - No fast-math, so the vector body and the scalar tail of a loop round alike. Sums that must
-  vectorise use `reduction`, in a loop over one whole row that stores nothing.
+  vectorise use `rows.measure`, or `reduction` in a loop over one whole row that stores nothing.
 - An ensemble's member depends on its own vector lane, and on no other.
 - A profile's numbers are arguments, never compiled in.
 

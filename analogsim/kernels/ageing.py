@@ -1,4 +1,4 @@
-"""What time does to a programmed cell.
+"""What a write and then time do to a cell that is held as a conductance.
 
 With t its target, p what the write left, and each z an independent standard normal:
 
@@ -11,87 +11,166 @@ The first two draws belong to the write, so a cell keeps to one path. The third 
 
 import numpy as np
 
-from analogsim.kernels.cells import DrawsAt, draw_row
-from analogsim.kernels.curves import SigmaCurve, look_up, read_curve, table_place
-from analogsim.kernels.jit import Scalar, Values, kernel, loop
-from analogsim.kernels.lanes import multiply_add
-from analogsim.kernels.maths import ONE, ZERO, clamp, exp
+from analogsim.kernels.cells import PLANE_LANES, DrawsAt, draw_row, write_row
+from analogsim.kernels.curves import TABLE_SIZES, SigmaCurve, look_up, read_curve, table_places
+from analogsim.kernels.jit import Scalar, Values, kernel, lane_loop, loop, scalar
+from analogsim.kernels.lanes import WIDTH, multiply_add, select, whole_part
+from analogsim.kernels.maths import ONE, ZERO, at_least, at_most, exp
+from analogsim.kernels.matmul import padded
+from analogsim.kernels.rows import copy_row, put, take
 from analogsim.kernels.streams import Source
 
 DRIFT_TERM, FLICKER_TERM, RELAXATION_TERM = range(3)
 """Functions of a cell's age. The last is a fractional row of the relaxation tables."""
 
+Mapping = tuple[np.float32, np.float32, np.float32, np.float32]
+"""(slope, zero, floor, lowest): a level's target is `max(slope level + zero, floor) + lowest`.
 
-@loop
+A pair's second cell has the opposite slope. A floor below zero marks a cell that has a sign.
+"""
+
+Writing = tuple[Mapping, SigmaCurve, SigmaCurve, DrawsAt]
+"""With the curves of write noise and write shift, and the first plane's draws."""
+
+Ageing = tuple[tuple[bool, ...], Values, np.float32, tuple[SigmaCurve, ...], tuple[Values, Values]]
+"""Which of the three terms apply; their values, as (term, each row or one for all, column); the
+least that a cell may hold; the curves of drift, its spread and flicker; and relaxation's shift and
+spread, each with the tables of all ages end to end."""
+
+_TABLE_SIZE = TABLE_SIZES.size
+
+
+@scalar
+def _of_plane(draws_at: DrawsAt, index: Scalar, plane: Scalar) -> DrawsAt:
+    seed, _, tile_inputs, tile_outputs, first_lane = draws_at
+    return seed, index, tile_inputs, tile_outputs, first_lane + plane * PLANE_LANES
+
+
+@scalar
+def _shift(shifts: Scalar, targets: Scalar, floor: Scalar) -> Scalar:
+    """Of a signed cell's size, which shrinks no further than zero."""
+    if floor < ZERO:
+        shifts = at_least(shifts, -abs(targets))
+    return select(targets < ZERO, -shifts, shifts)
+
+
+@lane_loop
+def _aim(aims: Values, step: Scalar, mapping: Mapping, plane: Scalar, targets: Values) -> None:
+    slope, zero, floor, lowest = mapping
+    slope = -slope if plane else slope
+    for start in range(0, targets.size, WIDTH):
+        put(targets, start, at_least(take(aims, start) * step * slope + zero, floor) + lowest)
+
+
+@lane_loop
+def _add_shift(cells: Values, shifts: Values, targets: Values, floor: Scalar) -> None:
+    for start in range(0, cells.size, WIDTH):
+        shift = _shift(take(shifts, start), take(targets, start), floor)
+        put(cells, start, take(cells, start) + shift)
+
+
+@lane_loop
 def _relax(
-    cells: Values, targets: Values, draws: Values, places: Values, tables: Values, signed: Scalar
+    cells: Values, targets: Values, draws: Values, ages: Values, tables: Scalar, floor: Scalar
 ) -> None:
-    for cell in range(cells.size):
-        row = min(np.intp(places[cell]), tables.shape[1] - 2)
-        later, (entry, onward) = places[cell] - np.float32(row), table_place(targets[cell])
-        shift, spread = ZERO, ZERO
-        for at, share in (row, ONE - later), (row + 1, later):
-            shift += share * look_up(tables[0, at], entry, onward)
-            spread += share * look_up(tables[1, at], entry, onward)
-        if signed:  # a size shrinks no further than zero
-            shift = np.sign(targets[cell]) * max(shift, -abs(targets[cell]))
-        cells[cell] += spread * draws[cell] + shift
+    shifts, spreads = tables
+    stride, last = np.float32(_TABLE_SIZE), np.float32(shifts.size // _TABLE_SIZE - 2)
+    for start in range(0, cells.size, WIDTH):
+        target, age = take(targets, start), take(ages, start)
+        row, places = at_most(whole_part(age), last), table_places(target)
+        later, before, after = age - row, row * stride, (row + ONE) * stride
+        shift = (ONE - later) * look_up(shifts, places, before)
+        shift += later * look_up(shifts, places, after)
+        spread = (ONE - later) * look_up(spreads, places, before)
+        spread += later * look_up(spreads, places, after)
+        if floor < ZERO:  # a cell aimed at zero has no direction to shift in
+            shift = select(target == ZERO, ZERO, _shift(shift, target, floor))
+        put(cells, start, take(cells, start) + (spread * take(draws, start) + shift))
+
+
+@lane_loop
+def _floor(cells: Values, out: Values, floor: Scalar) -> None:
+    for start in range(0, out.size, WIDTH):
+        put(out, start, at_least(take(cells, start), floor))
+
+
+@lane_loop
+def _drift(cells: Values, means: Values, spreads: Values, draws: Values, terms: Values) -> None:
+    for start in range(0, cells.size, WIDTH):
+        exponent = abs(multiply_add(take(spreads, start), take(draws, start), take(means, start)))
+        put(cells, start, take(cells, start) * exp(-exponent * take(terms, start)))
+
+
+@lane_loop
+def _flicker(cells: Values, spreads: Values, draws: Values, terms: Values) -> None:
+    for start in range(0, cells.size, WIDTH):
+        factor = multiply_add(take(spreads, start) * take(terms, start), take(draws, start), ONE)
+        put(cells, start, take(cells, start) * at_least(factor, ZERO))
 
 
 @loop
-def _floor(cells: Values, out: Values, floor: Scalar) -> None:
-    for cell in range(cells.size):
-        out[cell] = cells[cell] if cells[cell] > floor else floor
+def _replace_finite(draws: Values, others: Values) -> None:
+    for cell in range(others.size):
+        if np.isfinite(others[cell]):
+            draws[cell] = others[cell]
 
 
 @kernel
-def age(
-    cells: Values,
-    targets: Values,
-    floor: np.float32,
-    effects: tuple[bool, bool, bool],
-    curves: tuple[SigmaCurve, SigmaCurve, SigmaCurve],
-    relaxation: tuple[Values, Values],
-    terms: Values,
-    draws_at: tuple[DrawsAt, DrawsAt],
+def conductances(
+    aims: Values,
+    step: np.float32,
+    rows: Values,
+    writing: Writing,
+    changed: tuple[Values, Values],
+    ageing: Ageing,
+    wait_index: int,
     grid: Values,
+    out: Values,
 ) -> None:
-    """Take `cells` from their programmed values to their present ones, no lower than `floor`.
+    """Set `out`, of (planes, listed `rows`, columns), for cells whose levels are `aims * step`.
 
-    `effects` says which of the three terms apply, and `terms` has a row of each for every row of
-    cells, or one for all. `curves` is (drift, drift spread, flicker), and `relaxation` is
-    tables of (shift or spread, age, size), and draws that replace the write's where finite.
-    `draws_at` is of the write, and of the latest write or wait.
+    `changed` is what writes and pulses left in each plane, in place of this write, and draws for
+    relaxation that replace the write's where finite. Either may be empty. `wait_index` is that of
+    the latest write or wait.
     """
-    tables, later_draws = relaxation
-    work = np.zeros((5, cells.shape[1]), np.float32)
-    draws, exponents, spreads, flickers, floored = work[0], work[1], work[2], work[3], work[4]
-    for row in range(cells.shape[0]):
-        own, at = cells[row], min(row, terms.shape[1] - 1)
-        if effects[FLICKER_TERM]:
-            _floor(own, floored, floor)
-            read_curve(curves[2], floored, flickers)
-        if effects[RELAXATION_TERM]:
-            draw_row(draws, Source.RELAXATION.value, draws_at[0], grid, row)
-            if later_draws.size:
-                for cell in range(own.size):
-                    if np.isfinite(later_draws[row, cell]):
-                        draws[cell] = later_draws[row, cell]
-            _relax(own, targets[row], draws, terms[RELAXATION_TERM, at], tables, floor < ZERO)
-        _floor(own, own, floor)
-        if effects[DRIFT_TERM]:
-            if curves[0][0].size:
-                read_curve(curves[0], targets[row], exponents)
-            if curves[1][0].size:
-                read_curve(curves[1], targets[row], spreads)
-                draw_row(draws, Source.DRIFT.value, draws_at[0], grid, row)
-            term = terms[DRIFT_TERM, at]
-            for cell in range(own.size):
-                exponent = abs(multiply_add(spreads[cell], draws[cell], exponents[cell]))
-                own[cell] *= exp(-exponent * term[cell])
-        if effects[FLICKER_TERM]:
-            draw_row(draws, Source.FLICKER.value, draws_at[1], grid, row)
-            term = terms[FLICKER_TERM, at]
-            for cell in range(own.size):
-                factor = multiply_add(flickers[cell] * term[cell], draws[cell], ONE)
-                own[cell] *= clamp(factor, ZERO, np.float32(np.inf))
+    mapping, write_noise, write_shift, draws_at = writing
+    effects, terms, least, (drift, drift_spread, flicker), relaxation = ageing
+    (programmed, later_draws), floor = changed, mapping[2]
+    work = np.zeros((8, padded(out.shape[2])), np.float32)
+    targets, written, cells, spare = work[0], work[1], work[2], work[3]
+    exponents, spreads, flickers, draws = work[4], work[5], work[6], work[7]
+    drawn, scratch = draws[: out.shape[2]], (cells, spare, draws)
+    for index, row in enumerate(rows):
+        at = min(index, terms.shape[1] - 1)
+        for plane in range(out.shape[0]):
+            of_write = _of_plane(draws_at, draws_at[1], plane)
+            _aim(aims[row], step, mapping, plane, targets)
+            if programmed.size:
+                copy_row(programmed[plane, row], written)
+            else:
+                place = of_write, grid, row
+                write_row(targets[: drawn.size], ONE, write_noise, place, scratch, written)
+                if write_shift[0].size:
+                    read_curve(write_shift, targets, spare)
+                    _add_shift(written, spare, targets, floor)
+            _floor(written, cells, least)
+            if effects[FLICKER_TERM]:
+                read_curve(flicker, cells, flickers)
+            if effects[RELAXATION_TERM]:
+                draw_row(drawn, Source.RELAXATION.value, of_write, grid, row)
+                if later_draws.size:
+                    _replace_finite(draws, later_draws[plane, row])
+                _relax(written, targets, draws, terms[RELAXATION_TERM, at], relaxation, floor)
+                _floor(written, cells, least)
+            if effects[DRIFT_TERM]:
+                if drift[0].size:
+                    read_curve(drift, targets, exponents)
+                if drift_spread[0].size:
+                    read_curve(drift_spread, targets, spreads)
+                    draw_row(drawn, Source.DRIFT.value, of_write, grid, row)
+                _drift(cells, exponents, spreads, draws, terms[DRIFT_TERM, at])
+            if effects[FLICKER_TERM]:
+                of_wait = _of_plane(draws_at, wait_index, plane)
+                draw_row(drawn, Source.FLICKER.value, of_wait, grid, row)
+                _flicker(cells, flickers, draws, terms[FLICKER_TERM, at])
+            copy_row(cells, out[plane, index])

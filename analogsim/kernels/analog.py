@@ -8,6 +8,8 @@ Independent Gaussian noise on each weight sums to one Gaussian, so z1 stands for
 read noise exactly. The codes of the tiles in a column of the grid are then added.
 """
 
+import math
+
 import numpy as np
 
 from analogsim.kernels.cells import compress
@@ -21,10 +23,11 @@ from analogsim.kernels.converters import (
     refresh_dither,
     unpacked,
 )
-from analogsim.kernels.jit import Scalar, Values, kernel, loop, scalar
-from analogsim.kernels.lanes import multiply_add
-from analogsim.kernels.maths import ONE, clamp, measure, sinh, tanh
+from analogsim.kernels.jit import Scalar, Values, kernel, lane_loop, loop, scalar
+from analogsim.kernels.lanes import WIDTH, multiply_add, select
+from analogsim.kernels.maths import ONE, sinh, tanh, within
 from analogsim.kernels.matmul import BATCH_ROWS, copy_rows, multiply_panels, padded
+from analogsim.kernels.rows import count_first, first_lanes, measure, put, take
 from analogsim.kernels.streams import Source, fill_normal
 
 CIRCUIT = np.dtype(
@@ -55,26 +58,25 @@ With a neuron, gain and offset give its input, and the height takes its output t
 _PEAK_OF_BOW = np.float32(2 / 27**0.5)
 
 
-@loop
-def _bow(codes: Values, full_scale: Scalar, peak: Scalar) -> None:
+@scalar
+def _bowed(codes: Scalar, full_scale: Scalar, peak: Scalar) -> Scalar:
     """A converter's integral nonlinearity: a cubic that is right at zero and at both ends."""
     step, depth = ONE / full_scale, peak * full_scale / _PEAK_OF_BOW
-    for index in range(codes.size):
-        share = clamp(codes[index] * step, -ONE, ONE)
-        codes[index] += depth * share * (ONE - share * share)
+    share = within(codes * step, -ONE, ONE)
+    return codes + depth * share * (ONE - share * share)
 
 
-@loop
+@lane_loop
 def _drive_rows(drive: Values, inputs: Scalar, chip: Scalar) -> None:
     """From DAC codes to the voltages on the rows, still in codes."""
     full_scale, strength = chip.dac.full_scale, chip.input_compression
     step = ONE / full_scale
     for row in range(drive.shape[0]):
-        if chip.input_bow:
-            _bow(drive[row, :inputs], full_scale, chip.input_bow)
-        if strength:
-            for index in range(inputs):
-                drive[row, index] = compress(drive[row, index] * step, strength) * full_scale
+        own = drive[row]
+        for start in range(0, inputs if chip.input_bow else 0, WIDTH):
+            put(own, start, _bowed(take(own, start), full_scale, chip.input_bow))
+        for start in range(0, inputs if strength else 0, WIDTH):
+            put(own, start, compress(take(own, start) * step, strength) * full_scale)
 
 
 @kernel
@@ -92,38 +94,23 @@ def _conduct(drive: Values, inputs: Scalar, chip: Scalar) -> None:
             drive[row, index] = sinh(drive[row, index] * step) * scale
 
 
-@loop
-def _fire(sums: Values, heights: Values, scale: Scalar) -> None:
-    for column in range(sums.size):
-        sums[column] = heights[column] * multiply_add(
-            scale, tanh(scale * sums[column]), ONE - scale
-        )
-
-
 @scalar
-def _sensed(total: Scalar, spread: Scalar, draw: Scalar, gain: Scalar, offset: Scalar) -> Scalar:
-    return multiply_add(multiply_add(spread, draw, total), gain, offset)
+def _fired(sums: Scalar, scale: Scalar) -> Scalar:
+    return multiply_add(scale, tanh(scale * sums), ONE - scale)
 
 
-@loop
+@lane_loop
 def _spread_by_cell(
     drive: Values, span: Scalar, variances: Values, squares: Values, spreads: Values
 ) -> None:
     first, stop = span
     for row in range(drive.shape[0]):
-        source, target = drive[row, first:stop], squares[row, first:stop]
-        for index in range(source.size):
-            target[index] = source[index] * source[index]
+        for start in range(first, stop, WIDTH):
+            put(squares[row], start, take(drive[row], start) * take(drive[row], start))
     multiply_panels(squares, variances, first, stop, spreads)
 
 
-@loop
-def _scale_by_spread(draws: Values, variances: Values) -> None:
-    for column in range(draws.size):
-        draws[column] *= np.sqrt(variances[column])
-
-
-@loop
+@lane_loop
 def _run_tile(
     chip: Scalar, place: Scalar, sums: Values, work: Scalar, neurons: Values, clipped: Values
 ) -> None:
@@ -137,38 +124,30 @@ def _run_tile(
     if chip.has_output_noise:
         stream = chip.seed, Source.OUTPUT.value, tile, width
         fill_normal(output_draws[: rows * width], stream, position)
-    gains, offsets = neurons[GAIN, tile_row, first:], neurons[OFFSET, tile_row, first:]
-    sigmas = neurons[OUTPUT_SIGMA, tile_row, first:]
-    adc, rounding = unpacked(chip.adc), (chip.seed, Source.OUTPUT_ROUNDING.value, tile, width)
-    for row in range(rows):
-        start, own = np.uintp(row * width), sums[row, np.uintp(first) :]
-        read, output = read_draws[start:], output_draws[start:]
-        spread = ONE if variances.size else chip.read_sigma * norms[row]
-        if variances.size:
-            _scale_by_spread(read[:width], variances[row, first:])
-        refresh_dither(dither[:width], chip.adc, rounding, position + row * width)
-        count = np.int32(0)
-        if chip.neuron_scale or chip.output_bow:
-            for column in range(width):
-                own[column] = _sensed(
-                    own[column], spread, read[column], gains[column], offsets[column]
-                )
-            if chip.neuron_scale:
-                _fire(own[:width], neurons[HEIGHT, tile_row, first:], chip.neuron_scale)
-            for column in range(width):
-                own[column] = multiply_add(sigmas[column], output[column], own[column])
-            if chip.output_bow:
-                _bow(own[:width], chip.adc.full_scale, chip.output_bow)
-            for column in range(width):
-                own[column], over = convert(own[column], dither[column], adc)
-                count = np.int32(count + over)
-        else:  # the same with no curves, in one pass
-            for column in range(width):
-                value = _sensed(own[column], spread, read[column], gains[column], offsets[column])
-                value = multiply_add(sigmas[column], output[column], value)
-                own[column], over = convert(value, dither[column], adc)
-                count = np.int32(count + over)
-        clipped[row] += count
+    stream = chip.seed, Source.OUTPUT_ROUNDING.value, tile, width
+    refresh_dither(dither[: rows * width], chip.adc, stream, position)
+    adc, read_sigma = unpacked(chip.adc), chip.read_sigma
+    neuron_scale, bow, full_scale = chip.neuron_scale, chip.output_bow, chip.adc.full_scale
+    for start in range(0, width, WIDTH):
+        column, left = first + start, width - start
+        gains = take(neurons[GAIN, tile_row], column)
+        offsets = take(neurons[OFFSET, tile_row], column)
+        sigmas = take(neurons[OUTPUT_SIGMA, tile_row], column)
+        heights = take(neurons[HEIGHT, tile_row], column)
+        for row in range(rows):
+            at, totals = row * width + start, take(sums[row], column)
+            noise, spread = take(read_draws, at), read_sigma * norms[row]
+            if variances.size:
+                noise, spread = noise * math.sqrt(take(variances[row], column)), ONE
+            values = multiply_add(multiply_add(spread, noise, totals), gains, offsets)
+            if neuron_scale:
+                values = heights * _fired(values, neuron_scale)
+            values = multiply_add(sigmas, take(output_draws, at), values)
+            if bow:
+                values = _bowed(values, full_scale, bow)
+            codes, over = convert(values, take(dither, at), adc)
+            put(sums[row], column, select(first_lanes(left), codes, totals))
+            clipped[row] += count_first(over, left)
 
 
 @loop
@@ -201,22 +180,23 @@ def multiply(
     inputs, outputs = x.shape[1], out.shape[1]
     rows, wide = min(BATCH_ROWS, x.shape[0]), padded(outputs)
     by_cell = rows if variances.size else 0
-    # The spare columns keep rows that are a power of two long from sharing cache sets.
-    drive = np.empty((rows, inputs + 16), np.float32)
-    squares = np.empty((by_cell, inputs + 16), np.float32)
+    # The spare columns keep rows that are a power of two long from sharing cache sets, and save
+    # `take` and `put` their masks.
+    drive = np.empty((rows, inputs + WIDTH), np.float32)
+    squares = np.empty((by_cell, inputs + WIDTH), np.float32)
     totals, later_sums = np.empty((rows, wide), np.float32), np.empty((rows, wide), np.float32)
     sum_variances = np.empty((by_cell, wide), np.float32)
     ranges, norms = np.empty(rows), np.zeros(rows, np.float32)
-    draws = np.zeros((2, rows * min(outputs, chip.tile_outputs)), np.float32)
-    input_dither, output_dither = np.zeros(inputs, np.float32), np.zeros(outputs, np.float32)
-    work = norms, sum_variances, draws[0], draws[1], output_dither
+    encoding = drive, ranges, np.empty(rows, np.float32), np.zeros(inputs + WIDTH, np.float32)
+    draws = np.zeros((3, rows * min(outputs, chip.tile_outputs) + WIDTH), np.float32)
+    work = norms, sum_variances, draws[0], draws[1], draws[2]
     inputs_clipped = outputs_clipped = 0
 
     for start in range(0, x.shape[0], BATCH_ROWS):
         batch, sample = x[start : start + BATCH_ROWS], first_sample + start
         rows, counts = batch.shape[0], clipped[start : start + BATCH_ROWS]
         rounding = chip.seed, grid[0, 0, 0], sample
-        count = encode_rows(batch, ranging, chip.dac, rounding, (drive, ranges, input_dither))
+        count = encode_rows(batch, ranging, chip.dac, rounding, encoding)
         if count == NOT_FINITE:
             return NOT_FINITE, 0
         inputs_clipped += count

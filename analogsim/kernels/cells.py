@@ -9,10 +9,11 @@ import numpy as np
 
 from analogsim.kernels.converters import WRITE_STRIDE
 from analogsim.kernels.curves import SigmaCurve, read_curve
-from analogsim.kernels.jit import Scalar, Values, kernel, loop, scalar
-from analogsim.kernels.lanes import multiply_add
-from analogsim.kernels.maths import ONE, ZERO, tanh
-from analogsim.kernels.matmul import pack_row
+from analogsim.kernels.jit import Scalar, Values, kernel, lane_loop, loop, scalar
+from analogsim.kernels.lanes import WIDTH, multiply_add
+from analogsim.kernels.maths import ONE, ZERO, at_least, tanh
+from analogsim.kernels.matmul import pack_row, padded
+from analogsim.kernels.rows import copy_row, put, take
 from analogsim.kernels.streams import Source, fill_normal
 from device_profiles.chip_map import STUCK
 
@@ -42,6 +43,24 @@ def draw_row(draws: Values, source: Scalar, draws_at: DrawsAt, grid: Values, row
         fill_normal(draws[first : first + tile_outputs], stream, position)
 
 
+@lane_loop
+def write_row(
+    codes: Values, step: Scalar, noise: SigmaCurve, place: Scalar, work: Scalar, levels: Values
+) -> None:
+    """`place` is (draws at, grid, row), and `work` is three padded rows."""
+    (draws_at, grid, row), (aims, spreads, draws) = place, work
+    if not noise[0].size:
+        aims = levels
+    for start in range(0, codes.size, WIDTH):
+        put(aims, start, take(codes, start) * step)
+    if noise[0].size:
+        read_curve(noise, aims, spreads)
+        draw_row(draws[: codes.size], Source.WRITE.value, draws_at, grid, row)
+        for start in range(0, codes.size, WIDTH):
+            level = multiply_add(take(spreads, start), take(draws, start), take(aims, start))
+            put(levels, start, level)
+
+
 @kernel
 def store(
     codes: Values,
@@ -53,52 +72,53 @@ def store(
 ) -> None:
     """Write codes into `levels`."""
     columns = codes.shape[1]
-    draws, spreads = np.empty(columns, np.float32), np.empty(columns, np.float32)
+    room = np.zeros((3, padded(columns)), np.float32)
+    work = room[0], room[1], room[2]
     for row in range(codes.shape[0]):
-        level = levels[row]
-        for column in range(columns):
-            level[column] = codes[row, column] * step
-        if write_noise[0].size:
-            read_curve(write_noise, level, spreads)
-            draw_row(draws, Source.WRITE.value, draws_at, grid, row)
-            for column in range(columns):
-                level[column] = multiply_add(spreads[column], draws[column], level[column])
+        write_row(codes[row], step, write_noise, (draws_at, grid, row), work, levels[row, :columns])
 
 
 @kernel
 def expose(
     levels: Values,
+    first_row: int,
     rows: Values,
     columns: int,
     compression: np.float32,
-    curves: tuple[SigmaCurve, SigmaCurve],
+    curves: tuple[SigmaCurve, SigmaCurve, SigmaCurve],
     defects: tuple[Values, Values, Values, Values],
     stuck_level: np.float32,
     packed: tuple[Values, Values],
 ) -> None:
     """Work out the weights that inputs meet, and the variance of each one's read noise.
 
-    It covers the listed `rows`. `curves` is (mismatch, read noise). `defects` is
-    (normal draws for mismatch, further gains, stuck cells, removed cells), and `packed` is
-    (weights, variances). Any of the defects, and the variances, may be empty.
+    It covers the listed `rows`, and `levels` begins at `first_row`. `curves` is (mismatch, gain
+    from warming, read noise). `defects` is (normal draws for mismatch, further gains, stuck cells,
+    removed cells), and `packed` is (weights, variances). Any of the defects, and the variances, may
+    be empty.
     """
-    mismatch, read_noise = curves
+    mismatch, warming, read_noise = curves
     gain_draws, gains, stuck, removed = defects
     weights, variances = packed
-    weight, spreads = np.empty(columns, np.float32), np.empty(columns, np.float32)
+    work = np.zeros((2, padded(columns)), np.float32)
+    weight, spreads = work[0], work[1]
     for row in rows:
-        level = levels[row]
-        for column in range(columns):
-            weight[column] = compress(level[column], compression) if compression else level[column]
+        level = levels[row - first_row]
+        copy_row(level, weight)
+        for start in range(0, columns if compression else 0, WIDTH):
+            put(weight, start, compress(take(weight, start), compression))
         if gain_draws.size:
-            gain_draw = gain_draws[row]
             read_curve(mismatch, level, spreads)
-            for column in range(columns):
-                weight[column] *= multiply_add(spreads[column], gain_draw[column], ONE)
+            for start in range(0, columns, WIDTH):
+                gain = multiply_add(take(spreads, start), take(gain_draws[row], start), ONE)
+                put(weight, start, take(weight, start) * gain)
         if gains.size:
-            gain = gains[row]
-            for column in range(columns):
-                weight[column] *= gain[column]
+            for start in range(0, columns, WIDTH):
+                put(weight, start, take(weight, start) * take(gains[row], start))
+        if warming[0].size:
+            read_curve(warming, level, spreads)
+            for start in range(0, columns, WIDTH):
+                put(weight, start, take(weight, start) * at_least(ONE + take(spreads, start), ZERO))
         if stuck.size:
             fault = stuck[row]
             for column in range(columns):
@@ -106,17 +126,16 @@ def expose(
                 weight[column] = held if fault[column] else weight[column]
         if variances.size:
             read_curve(read_noise, weight, spreads)
-            for column in range(columns):
-                spreads[column] *= spreads[column]
-            _silence(removed, row, spreads)
-            pack_row(spreads, variances, row)
-        _silence(removed, row, weight)
-        pack_row(weight, weights, row)
+            for start in range(0, columns, WIDTH):
+                put(spreads, start, take(spreads, start) * take(spreads, start))
+            _pack(spreads, columns, removed, row, variances)
+        _pack(weight, columns, removed, row, weights)
 
 
 @loop
-def _silence(removed: Values, row: Scalar, values: Values) -> None:
+def _pack(values: Values, columns: Scalar, removed: Values, row: Scalar, panels: Values) -> None:
     if removed.size:
         gone = removed[row]
-        for column in range(values.size):
+        for column in range(columns):
             values[column] = ZERO if gone[column] else values[column]
+    pack_row(values[:columns], panels, row)

@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from analogsim.kernels.jit import Scalar, Values, kernel, loop, scalar
-from analogsim.kernels.lanes import multiply_add
-from analogsim.kernels.maths import ONE, TWO, ZERO, clamp, fill, measure, size_bits
+from analogsim.kernels.jit import Scalar, Values, kernel, lane_loop, loop, scalar
+from analogsim.kernels.lanes import WIDTH, multiply_add, nearest, select
+from analogsim.kernels.maths import ONE, TWO, ZERO, at_least, at_most, clamp, fill, size_bits
+from analogsim.kernels.rows import count_first, measure, put, take
 from analogsim.kernels.streams import Source, Stream, fill_uniform
+from analogsim.kernels.transpose import transpose
 from firmware_bridge.device import CodeFormat, Rounding
 
 NOT_FINITE = -1
@@ -20,6 +22,8 @@ SMALLEST_RANGE = 1e-30
 """Automatic ranging treats anything smaller as zero, as its gain would overflow float32."""
 WRITE_STRIDE = 2**24
 """Draws set aside for each write in the stream of a tile's row."""
+
+_BAND_ROWS = 32  # weights are transposed so many rows at a time, which stay in cache
 
 CONVERTER = np.dtype(
     [
@@ -66,14 +70,14 @@ RangingFields = tuple[float, ...]
 
 
 @scalar
-def convert(value: Scalar, draw: Scalar, form: Scalar) -> tuple[Scalar, Scalar]:
-    """The code for a value given in codes, and whether it clipped. `form` is from `unpacked`."""
+def convert(values: Scalar, draws: Scalar, form: Scalar) -> tuple[Scalar, Scalar]:
+    """The codes for lanes given in codes, and which clipped. `form` is from `unpacked`."""
     low, high, slack, bias, dither, rounds, sign_only = form
-    nudge = multiply_add(draw, dither, bias)
-    code = np.float32(np.rint(value + nudge)) if rounds else value
+    nudges = multiply_add(draws, dither, bias)
+    codes = nearest(values + nudges) if rounds else values
     if sign_only:
-        code = ONE if multiply_add(TWO, nudge, value) >= ZERO else -ONE
-    return clamp(code, low, high), (value > high + slack) | (value < low - slack)
+        codes = select(multiply_add(TWO, nudges, values) >= ZERO, ONE, -ONE)
+    return at_most(at_least(codes, low), high), (values > high + slack) | (values < low - slack)
 
 
 @scalar
@@ -89,49 +93,56 @@ def refresh_dither(draws: Values, form: Scalar, stream: Stream, position: Scalar
 
 
 @scalar
-def _input_range(x: Values, fields: RangingFields, dac: Scalar) -> Scalar:
-    """The input that maps to full scale, or NaN if x is not finite."""
-    ranging = InputRanging(*fields)
+def _extent(x: Values, ranging: Scalar) -> tuple[Scalar, Scalar]:
+    """A vector's largest size, NaN or infinite if any is, and the range that its guards ask for."""
     peak, total, norm = measure(x, ONE)
-    if not peak < np.inf:
-        return np.nan
-    if ranging.fixed_range or peak < SMALLEST_RANGE:
-        return ranging.fixed_range
     needed = ranging.norm_guard * norm + ranging.sum_guard * abs(total)
-    if not 1e-15 < peak < 1e15:  # the squares were beyond float32
+    if SMALLEST_RANGE <= peak <= 1e-15 or peak >= 1e15:  # the squares were beyond float32
         _, total, norm = measure(x, ONE / peak)
         needed = (ranging.norm_guard * norm + ranging.sum_guard * abs(total)) * peak
-    attenuated = clamp(needed, np.float64(peak), np.inf) * ranging.extra_attenuation
-    peak_code = np.float64(peak) * dac.high / clamp(attenuated, 0.0, peak * ranging.max_attenuation)
-    # Equal inputs, such as binary ones, would all round the same way unless the peak is a code.
-    peak_code = np.floor(peak_code + 1e-6) if dac.rounds else peak_code
-    return peak * np.float64(dac.full_scale) / peak_code
+    return peak, needed
 
 
 @loop
+def _set_ranges(ranging: Scalar, dac: Scalar, peaks: Values, ranges: Values) -> None:
+    """From `_extent`'s results to the inputs that map to full scale, and the gains to codes."""
+    high, full_scale, rounds = dac.high, np.float64(dac.full_scale), dac.rounds
+    for row in range(peaks.size):
+        peak = np.float64(peaks[row])
+        attenuated = clamp(ranges[row], peak, np.inf) * ranging.extra_attenuation
+        peak_code = peak * high / clamp(attenuated, 0.0, peak * ranging.max_attenuation)
+        # Equal inputs, such as binary ones, would all round the same way unless the peak is a code.
+        peak_code = np.floor(peak_code + 1e-6) if rounds else peak_code
+        is_fixed = (ranging.fixed_range != 0) | (peak < SMALLEST_RANGE)
+        ranges[row] = own = ranging.fixed_range if is_fixed else peak * full_scale / peak_code
+        peaks[row] = full_scale / own if own else 0.0
+
+
+@lane_loop
 def encode_rows(
-    x: Values, ranging: RangingFields, dac: Scalar, rounding: Scalar, work: Scalar
+    x: Values, fields: RangingFields, dac: Scalar, rounding: Scalar, work: Scalar
 ) -> Scalar:
     """Turn input vectors into DAC codes. Returns how many inputs clipped, or `NOT_FINITE`.
 
-    `rounding` is (seed, tile, first sample). `work` is (codes, each vector's range, a zeroed row).
+    `rounding` is (seed, tile, first sample). `work` is (codes, each vector's range, a float32 for
+    each vector, a zeroed row).
     """
     seed, tile, first_sample = rounding
-    codes, ranges, draws = work
-    inputs, form, clipped = x.shape[1], unpacked(dac), 0
+    codes, ranges, gains, draws = work
+    (rows, inputs), ranging, form, clipped = x.shape, InputRanging(*fields), unpacked(dac), 0
     stream = (seed, Source.INPUT_ROUNDING.value, tile, inputs)
-    for row in range(x.shape[0]):
-        ranges[row] = _input_range(x[row], ranging, dac)
-    for row in range(x.shape[0]):
-        if np.isnan(ranges[row]):
+    for row in range(rows):
+        gains[row], ranges[row] = _extent(x[row], ranging)
+        if not gains[row] < np.inf:
             return NOT_FINITE
-        gain = np.float32(dac.full_scale / ranges[row]) if ranges[row] else ZERO
-        refresh_dither(draws, dac, stream, (first_sample + row) * inputs)
-        row_clipped = np.int32(0)
-        for index in range(inputs):
-            codes[row, index], over = convert(x[row, index] * gain, draws[index], form)
-            row_clipped = np.int32(row_clipped + over)
-        clipped += int(row_clipped)
+    _set_ranges(ranging, dac, gains[:rows], ranges)
+    for row in range(rows):
+        refresh_dither(draws[:inputs], dac, stream, (first_sample + row) * inputs)
+        gain = gains[row]
+        for start in range(0, inputs, WIDTH):
+            code, over = convert(take(x[row], start) * gain, take(draws, start), form)
+            put(codes[row], start, code)
+            clipped += count_first(over, inputs - start)
     return clipped
 
 
@@ -153,7 +164,7 @@ def encode_inputs(
     codes: Values,
     ranges: Values,
 ) -> int:
-    work = codes, ranges, np.zeros(x.shape[1], np.float32)
+    work = codes, ranges, np.empty(len(x), np.float32), np.zeros(x.shape[1], np.float32)
     return int(encode_rows(x, ranging, dac[0], rounding, work))
 
 
@@ -163,19 +174,36 @@ def decode_outputs(totals: Values, ranges: Values, output_steps: Values, out: Va
 
 
 @loop
-def _column_peaks(weights: Values, peaks: Values) -> Scalar:
+def _column_peaks(weights: Values, turned: Scalar, peaks: Values) -> Scalar:
     """Set each column's largest size, and return the largest of all: NaN or infinite if any is."""
     fill(peaks, ZERO)
     for row in range(weights.shape[0]):
+        if turned:
+            peaks[row] = measure(weights[row], ONE)[0]
+            continue
         for column in range(weights.shape[1]):
             size, peak = size_bits(weights[row, column]), size_bits(peaks[column])
             peaks[column] = np.int32(size if size > peak else peak).view(np.float32)
     return measure(peaks, ONE)[0]
 
 
+@lane_loop
+def _encode_row(weights: Values, cell: Scalar, work: Values, codes: Values) -> Scalar:
+    gains, draws, sums, squares = work[0], work[1], work[2], work[3]
+    form, clipped = unpacked(cell), 0
+    for start in range(0, codes.size, WIDTH):
+        code, over = convert(take(weights, start) * take(gains, start), take(draws, start), form)
+        put(codes, start, code)
+        put(sums, start, take(sums, start) + code)
+        put(squares, start, take(squares, start) + code * code)
+        clipped += count_first(over, codes.size - start)
+    return clipped
+
+
 @kernel
 def encode_weights(
     weights: Values,
+    turned: bool,
     fixed_range: float,
     cell: Values,
     rounding: tuple[int, int, int],
@@ -184,15 +212,17 @@ def encode_weights(
 ) -> tuple[int, float, float]:
     """Set the codes and each column's range: `fixed_range`, or if that is zero its largest weight.
 
-    `rounding` is (seed, tile, write index). Returns how many weights clipped (or `NOT_FINITE`, with
-    nothing set), and the largest RMS and largest mean of a column, as shares of full scale.
+    `turned` weights have a row for each output. `rounding` is (seed, tile, write index). Returns
+    how many weights clipped (or `NOT_FINITE`, with nothing set), and the largest RMS and largest
+    mean of a column, as shares of full scale.
     """
-    rows, columns = weights.shape
+    rows, columns = codes.shape
     seed, tile, write_index = rounding
-    form, full_scale = unpacked(cell[0]), cell[0].full_scale
-    work = np.zeros((4, columns), np.float32)
-    gains, draws, sums, squares = work[0], work[1], work[2], work[3]
-    largest = _column_peaks(weights, gains)
+    full_scale = cell[0].full_scale
+    work = np.zeros((4, columns + WIDTH), np.float32)
+    gains, draws = work[0, :columns], work[1, :columns]
+    band = np.empty((_BAND_ROWS if turned else 0, columns + WIDTH), np.float32)
+    largest = _column_peaks(weights, turned, gains)
     if not largest < np.inf:
         return NOT_FINITE, 0.0, 0.0
     for column in range(columns):
@@ -202,16 +232,13 @@ def encode_weights(
         gains[column] = full_scale / ranges[column]
     clipped = 0
     for row in range(rows):
+        if turned and row % _BAND_ROWS == 0:
+            source = np.intp(weights.ctypes.data) + 4 * row, 4 * rows
+            target = np.intp(band.ctypes.data), band.strides[0]
+            transpose(source, target, columns, min(_BAND_ROWS, rows - row))
         stream = (seed, Source.WEIGHT_ROUNDING.value, tile, row)
         refresh_dither(draws, cell[0], stream, write_index * WRITE_STRIDE)
-        row_clipped = np.int32(0)
-        for column in range(columns):
-            code, over = convert(weights[row, column] * gains[column], draws[column], form)
-            codes[row, column] = code
-            row_clipped = np.int32(row_clipped + over)
-        for column in range(columns):
-            sums[column] += codes[row, column]
-            squares[column] += codes[row, column] * codes[row, column]
-        clipped += int(row_clipped)
-    rms = np.sqrt(measure(squares, ONE)[0] / rows)
-    return clipped, rms / full_scale, measure(sums, ONE)[0] / rows / full_scale
+        own = band[row % _BAND_ROWS, :columns] if turned else weights[row]
+        clipped += _encode_row(own, cell[0], work, codes[row])
+    rms = np.sqrt(measure(work[3, :columns], ONE)[0] / rows)
+    return clipped, rms / full_scale, measure(work[2, :columns], ONE)[0] / rows / full_scale

@@ -1,10 +1,13 @@
 """A profile's curves, read for a row of cells at a time."""
 
+import math
+
 import numpy as np
 
-from analogsim.kernels.jit import Scalar, Values, kernel, loop, scalar
-from analogsim.kernels.lanes import multiply_add
-from analogsim.kernels.maths import ONE, ZERO, clamp, fill
+from analogsim.kernels.jit import Scalar, Values, kernel, lane_loop, scalar
+from analogsim.kernels.lanes import WIDTH, everywhere, multiply_add, whole_part
+from analogsim.kernels.maths import ONE, ZERO, at_least, at_most
+from analogsim.kernels.rows import neighbours, put, take
 
 SigmaCurve = tuple[Values, Values, Values]
 """Float32 coefficients, highest first; rows of (corner, slope); and a table. All may be empty.
@@ -20,39 +23,34 @@ TABLE_SIZES = (np.arange(int(_LAST) + 2) / float(_STEPS)) ** 2
 
 
 @scalar
-def table_place(size: Scalar) -> tuple[Scalar, Scalar]:
-    """The entry below a size, and how far that is toward the next."""
-    place = clamp(np.float32(np.sqrt(abs(size))) * _STEPS, ZERO, _LAST)
-    entry = np.int32(place)
-    return np.uintp(entry), place - np.float32(entry)
+def table_places(weights: Scalar) -> Scalar:
+    """Where the sizes of lanes fall among a table's entries."""
+    return at_most(math.sqrt(abs(weights)) * _STEPS, _LAST)
 
 
 @scalar
-def look_up(table: Values, entry: Scalar, onward: Scalar) -> Scalar:
-    return multiply_add(table[entry + np.uintp(1)] - table[entry], onward, table[entry])
+def look_up(table: Values, places: Scalar, offsets: Scalar) -> Scalar:
+    """In the tables that begin at `offsets`, which are whole."""
+    entries = whole_part(places)
+    below, above = neighbours(table, entries + offsets)
+    return multiply_add(above - below, places - entries, below)
 
 
-@loop
+@lane_loop
 def read_curve(curve: SigmaCurve, weights: Values, out: Values) -> None:
     polynomial, corners, table = curve
     if table.size:
-        for cell in range(out.size):
-            entry, onward = table_place(weights[cell])
-            out[cell] = look_up(table, entry, onward)
+        for start in range(0, out.size, WIDTH):
+            put(out, start, look_up(table, table_places(take(weights, start)), -ZERO))
         return
-    fill(out, polynomial[0])
-    if polynomial.size == 1:
-        return
-    for term in range(1, polynomial.size):
-        coefficient = polynomial[term]
-        for cell in range(out.size):
-            out[cell] = multiply_add(out[cell], clamp(abs(weights[cell]), ZERO, ONE), coefficient)
-    for term in range(corners.shape[0]):
-        corner, slope = corners[term, 0], corners[term, 1]
-        for cell in range(out.size):
-            out[cell] += slope * clamp(abs(weights[cell]) - corner, ZERO, ONE - corner)
-    for cell in range(out.size):
-        out[cell] = out[cell] if out[cell] > ZERO else ZERO
+    least = ZERO if polynomial.size > 1 else np.float32(-np.inf)
+    for start in range(0, out.size, WIDTH):
+        size, value = at_most(abs(take(weights, start)), ONE), everywhere(polynomial[0])
+        for term in range(1, polynomial.size):
+            value = multiply_add(value, size, polynomial[term])
+        for term in range(corners.shape[0]):
+            value += corners[term, 1] * at_least(size - corners[term, 0], ZERO)
+        put(out, start, at_least(value, least))
 
 
 @kernel

@@ -112,18 +112,19 @@ def multiply(
     inputs, outputs = x.shape[1], out.shape[1]
     rows, wide = min(BATCH_ROWS, x.shape[0]), padded(outputs)
     drive, float_sums = (
-        np.empty((rows, inputs + 16), np.float32),
+        np.empty((rows, inputs + PANEL), np.float32),
         np.empty((rows, wide), np.float32),
     )
     ranges, totals = np.empty(rows), np.empty((rows, outputs))
     sums, overflowed = np.empty(wide, np.int64), np.empty(wide, np.int64)
-    input_dither, draws = np.zeros(inputs, np.float32), np.zeros(outputs, np.float32)
+    encoding = drive, ranges, np.empty(rows, np.float32), np.zeros(inputs + PANEL, np.float32)
+    draws = np.zeros(outputs, np.float32)
     inputs_clipped = outputs_clipped = 0
 
     for start in range(0, x.shape[0], BATCH_ROWS):
         batch, sample = x[start : start + BATCH_ROWS], first_sample + start
         rows, rounding = batch.shape[0], (chip.seed, grid[0, 0, 0], sample)
-        count = encode_rows(batch, ranging, chip.dac, rounding, (drive, ranges, input_dither))
+        count = encode_rows(batch, ranging, chip.dac, rounding, encoding)
         if count == NOT_FINITE:
             return NOT_FINITE, 0
         inputs_clipped += count

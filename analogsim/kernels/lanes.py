@@ -5,7 +5,8 @@ and a plain number beside them goes to every lane. So a `scalar` function serves
 group, and a lane's result never depends on the others. numba's own vectoriser cannot do this job:
 it keeps no sum in a register across an outer loop.
 
-They are stored through pointers, into memory that is aligned to their size.
+They are stored through pointers, into memory that is aligned to their size. Lanes may also be
+neighbours in a row: see `rows`.
 """
 
 import math
@@ -42,13 +43,13 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, kind, kind.in_llvm)
 
 
-_LANES = _VectorType("Lanes", types.float32, ir.FloatType())
+LANES = _VectorType("Lanes", types.float32, ir.FloatType())
 _LONGS = _VectorType("Longs", types.uint64, ir.IntType(64), WIDTH // LONG_PARTS)
 _HALVES = _VectorType("Halves", types.int32, ir.IntType(32), WIDTH // LONG_PARTS)
-_MASK = _VectorType("Mask", types.boolean, ir.IntType(1))
+MASK = _VectorType("Mask", types.boolean, ir.IntType(1))
 
 
-def _broadcast(builder: Any, value: Any, width: int = WIDTH) -> Any:
+def broadcast(builder: Any, value: Any, width: int = WIDTH) -> Any:
     if isinstance(value.type, ir.VectorType):
         return value
     first = builder.insert_element(ir.VectorType(value.type, width)(None), value, _WORDS.element(0))
@@ -58,7 +59,7 @@ def _broadcast(builder: Any, value: Any, width: int = WIDTH) -> Any:
 def _emitter(build: _Build) -> _Build:
     def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         if widths := [v.type.count for v in arguments if isinstance(v.type, ir.VectorType)]:
-            arguments = [_broadcast(builder, value, widths[0]) for value in arguments]
+            arguments = [broadcast(builder, value, widths[0]) for value in arguments]
         return build(builder, *arguments)
 
     return emit
@@ -90,18 +91,21 @@ def _define_binary(function: Any, vector: _VectorType, build: _Build, result: An
 
 
 def _define_unary(function: Any, build: _Build) -> None:
-    type_callable(function)(lambda _: lambda a: _LANES if a == _LANES else None)
-    lower_builtin(function, _LANES)(_emitter(build))
+    type_callable(function)(lambda _: lambda a: LANES if a == LANES else None)
+    lower_builtin(function, LANES)(_emitter(build))
 
 
-_define_binary(operator.add, _LANES, _Builder.fadd)
-_define_binary(operator.iadd, _LANES, _Builder.fadd)
-_define_binary(operator.sub, _LANES, _Builder.fsub)
-_define_binary(operator.mul, _LANES, _Builder.fmul)
-_define_binary(operator.truediv, _LANES, _Builder.fdiv)
-_define_binary(operator.lt, _LANES, _comparison("<"), _MASK)
-_define_binary(operator.gt, _LANES, _comparison(">"), _MASK)
-_define_binary(operator.eq, _LANES, _comparison("=="), _MASK)
+_define_binary(operator.add, LANES, _Builder.fadd)
+_define_binary(operator.iadd, LANES, _Builder.fadd)
+_define_binary(operator.sub, LANES, _Builder.fsub)
+_define_binary(operator.mul, LANES, _Builder.fmul)
+_define_binary(operator.truediv, LANES, _Builder.fdiv)
+_define_binary(operator.lt, LANES, _comparison("<"), MASK)
+_define_binary(operator.gt, LANES, _comparison(">"), MASK)
+_define_binary(operator.eq, LANES, _comparison("=="), MASK)
+_define_binary(operator.ge, LANES, _comparison(">="), MASK)
+_define_binary(operator.or_, MASK, _Builder.or_)
+_define_unary(operator.neg, _Builder.fneg)
 _define_unary(abs, _llvm("fabs"))
 _define_unary(math.sqrt, _llvm("sqrt"))
 _define_binary(operator.add, _LONGS, _Builder.add)
@@ -114,7 +118,7 @@ _define_binary(operator.rshift, _LONGS, _Builder.lshr)
 
 
 def _lanes_or_float(*kinds: Any) -> Any:
-    return _LANES if _LANES in kinds else types.float32
+    return LANES if LANES in kinds else types.float32
 
 
 def _multiply_add(_typing: Any, a: Any, b: Any, c: Any) -> Any:
@@ -122,8 +126,16 @@ def _multiply_add(_typing: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 def _select(_typing: Any, condition: Any, a: Any, b: Any) -> Any:
-    result = _LANES if condition == _MASK else types.float32
+    result = LANES if condition == MASK else types.float32
     return result(condition, _lanes_or_float(a), _lanes_or_float(b)), _emitter(_Builder.select)
+
+
+def _nearest(_typing: Any, a: Any) -> Any:
+    return _lanes_or_float(a)(_lanes_or_float(a)), _emitter(_llvm("rint"))
+
+
+def _truncate(builder: Any, lanes: Any) -> Any:
+    return builder.sitofp(builder.fptosi(lanes, _WORDS), lanes.type)
 
 
 def _any_set(builder: Any, mask: Any) -> Any:
@@ -132,7 +144,7 @@ def _any_set(builder: Any, mask: Any) -> Any:
 
 
 def _into_exponent(builder: Any, lanes: Any) -> Any:
-    places = _WORDS([23] * WIDTH) if lanes.type == _LANES.in_llvm else _WORDS.element(23)
+    places = _WORDS([23] * WIDTH) if lanes.type == LANES.in_llvm else _WORDS.element(23)
     return builder.bitcast(builder.shl(builder.bitcast(lanes, places.type), places), lanes.type)
 
 
@@ -165,10 +177,16 @@ multiply_add = intrinsic(_multiply_add)
 select = intrinsic(_select)
 """`a if condition else b`, for float32 or lane by lane."""
 
-everywhere = _conversion(types.float32, _LANES, _broadcast)
+nearest = intrinsic(_nearest)
+"""The nearest whole number, or the even one of two, for float32 or lanes."""
+
+whole_part = _conversion(LANES, LANES, _truncate)
+"""Of lanes whose sizes are below 2^31."""
+
+everywhere = _conversion(types.float32, LANES, broadcast)
 """One number in every lane."""
 
-anywhere = _conversion(_MASK, types.boolean, _any_set)
+anywhere = _conversion(MASK, types.boolean, _any_set)
 """Whether a comparison holds in any lane."""
 
 as_exponent = intrinsic(_as_exponent)
@@ -181,6 +199,6 @@ after = intrinsic(_after)
 """`after(pointer, count)` is the pointer moved on by so many of what it points to."""
 
 # Views of one memory, from an address or a pointer. Lane l of lanes i is float i * WIDTH + l.
-lanes_at, longs_at = _pointer_to(_LANES), _pointer_to(_LONGS)
+lanes_at, longs_at = _pointer_to(LANES), _pointer_to(_LONGS)
 floats_at, words_at = _pointer_to(types.float32), _pointer_to(types.int32)
 integers_at, halves_at = _pointer_to(types.int64), _pointer_to(_HALVES)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from analogsim.kernels.jit import Scalar, Values, loop, reduction, scalar
+from analogsim.kernels.jit import Scalar, Values, loop, scalar
 from analogsim.kernels.lanes import as_exponent, multiply_add, select
 
 ZERO, ONE, TWO = np.float32(0), np.float32(1), np.float32(2)
@@ -69,7 +69,7 @@ def sine_cosine(angle: Scalar) -> tuple[Scalar, Scalar]:
 @scalar
 def tanh(x: Scalar) -> Scalar:
     """Within 1e-6 up to 4, the strongest compression, and within 1e-4 beyond."""
-    x = clamp(x, np.float32(-6), np.float32(6))
+    x = at_most(at_least(x, np.float32(-6)), np.float32(6))
     return x * _polynomial(_TANH_ABOVE, x * x) / _polynomial(_TANH_BELOW, x * x)
 
 
@@ -77,6 +77,17 @@ def tanh(x: Scalar) -> Scalar:
 def within(lanes: Scalar, low: Scalar, high: Scalar) -> Scalar:
     """`clamp` for lanes. NaN stays NaN."""
     return select(lanes < low, low, select(lanes > high, high, lanes))
+
+
+@scalar
+def at_least(lanes: Scalar, low: Scalar) -> Scalar:
+    """NaN becomes `low`, as in `clamp`."""
+    return select(lanes > low, lanes, low)
+
+
+@scalar
+def at_most(lanes: Scalar, high: Scalar) -> Scalar:
+    return select(lanes < high, lanes, high)
 
 
 @scalar
@@ -110,16 +121,3 @@ def fill(values: Values, value: Scalar) -> None:
 def size_bits(value: Scalar) -> Scalar:
     """An integer that sorts as `abs(value)` does, with infinity and NaN last."""
     return np.int32(np.float32(value).view(np.int32) & 0x7FFFFFFF)
-
-
-@reduction
-def measure(row: Values, gain: Scalar) -> tuple[Scalar, Scalar, Scalar]:
-    """The largest size in `row`, NaN or infinite if any is; the sum and norm of `row * gain`."""
-    largest, total, squares = np.int32(0), ZERO, ZERO
-    for index in range(row.size):
-        bits = size_bits(row[index])
-        largest = bits if bits > largest else largest
-        value = multiply_add(row[index], gain, -ZERO)  # kept apart from the reordered sums
-        total += value
-        squares += value * value
-    return np.int32(largest).view(np.float32), total, np.sqrt(squares)

@@ -19,6 +19,7 @@ from numba.extending import intrinsic
 from analogsim.kernels.jit import Scalar, Values, kernel, loop
 from analogsim.kernels.lanes import WIDTH
 from analogsim.kernels.threads import share_rows
+from analogsim.kernels.transpose import transpose
 
 PANEL = WIDTH
 """Columns in a panel. It changes speed, never results."""
@@ -163,6 +164,22 @@ def unpack(panels: Values, rows: int, columns: int) -> Values:
     """The first rows and columns of a packed matrix, as a plain one."""
     used = panels[: -(-columns // PANEL), :rows]
     return used.transpose(1, 0, 2).reshape(rows, -1)[:, :columns]
+
+
+def transposed_panels(panels: Values, rows: int, columns: int) -> Values:
+    """The transpose of a packed matrix's first rows and columns, packed."""
+    turned = empty_panels(columns, rows)
+    _transpose_panels(panels, rows, columns, turned)
+    return turned
+
+
+@kernel
+def _transpose_panels(panels: Values, rows: int, columns: int, out: Values) -> None:
+    for left in range(0, columns, PANEL):
+        for top in range(0, rows, PANEL):
+            source = np.intp(panels[left // PANEL, top].ctypes.data), 4 * PANEL
+            target = np.intp(out[top // PANEL, left].ctypes.data), 4 * PANEL
+            transpose(source, target, min(PANEL, rows - top), min(PANEL, columns - left))
 
 
 @kernel

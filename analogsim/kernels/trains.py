@@ -13,7 +13,8 @@ from numba import types
 from numba.extending import intrinsic
 
 from analogsim.kernels.jit import Scalar, Values, kernel, loop
-from analogsim.kernels.maths import ONE, TWO, ZERO, clamp, measure
+from analogsim.kernels.maths import ONE, TWO, ZERO, clamp
+from analogsim.kernels.rows import measure
 from analogsim.kernels.streams import Source, fill_uniform
 
 MAX_TRAIN_LENGTH = 1024

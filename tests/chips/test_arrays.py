@@ -1,9 +1,11 @@
+import tracemalloc
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from numba.core.config import NUMBA_NUM_THREADS
 from support import profile, raw_array, refused, run_python, uniform
 
 import analogsim as asim
@@ -148,6 +150,63 @@ def test_a_released_array_and_a_closed_chip_say_so():
     for use in kept.read, lambda: chip.program([[1]]):
         with refused("is closed"):
             use()
+
+
+@pytest.mark.parametrize("shape", [(3072, 768), (512, 4608)])
+def test_ageing_cells_take_little_more_than_codes_weights_and_variances(shape):
+    chip, w = asim.connect("pcm"), uniform(*shape).astype(np.float32)
+
+    def use(matrix):
+        array = chip.program(matrix)
+        array(matrix[:8]), chip.wait(86400), array(matrix[:8]), array.write(matrix)
+        return array(matrix[:8])
+
+    use(w[:9, :9].copy())  # loads the kernels
+    tracemalloc.start()
+    use(w)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3 * w.nbytes + 2**22 + 2**20 * NUMBA_NUM_THREADS
+
+
+@given(*[st.integers(1, 70)] * 2, st.sampled_from([None, 0.5]))
+def test_a_matrix_is_the_same_in_any_order_of_memory(outputs, inputs, weight_range):
+    w = uniform(outputs, inputs).astype(np.float32)
+    chip = profile({"weights.bits": 5, "weights.rounding": "stochastic"})
+    first, *others = (
+        asim.connect(chip).program(given, weight_range=weight_range)
+        for given in (np.asfortranarray(w), w, np.repeat(w, 2, 1)[:, ::2], w.astype(float))
+    )
+    for array in others:
+        assert np.array_equal(array.read(), first.read())
+        assert array.clipped == first.clipped
+    np.testing.assert_allclose(first.transposed(np.eye(outputs)), first.read(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_cells_keep_nothing_of_the_callers_matrix_or_of_a_refused_one(order):
+    w = np.array(uniform(20, 40), np.float32, order=order)
+    expected, array = asim.connect("pcm").program(w).read(), asim.connect("pcm").program(w)
+    w *= 2
+    w[19, 39] = np.nan
+    with refused(r"w\[19, 39\] is nan"):
+        array.write(w)
+    assert np.array_equal(array.read(), expected)
+
+
+@pytest.mark.parametrize("mapping", [None, "pair", "offset"])
+def test_ageing_cells_are_the_same_in_bands_of_any_height(mapping, monkeypatch):
+    keys = {"cells.mapping": mapping, "array.inputs": 16, "array.outputs": 8, "pulse.step": 0.01}
+
+    def aged():
+        chip = asim.connect(profile(keys | {"ageing.leak_s": 1e4}, "pcm"))
+        array = chip.program(uniform(19, 37))
+        chip.wait(100), array.pulse(uniform(19, 37, seed=1) > 0.9), chip.wait(10)
+        return array.read()
+
+    whole = aged()
+    monkeypatch.setattr("analogsim.chips.simulator.cells._CELLS_A_BAND", 60)
+    assert np.array_equal(aged(), whole)
 
 
 def test_memory_for_a_large_matrix_and_for_many_batches():

@@ -1,4 +1,6 @@
-"""A profile's model of time. Ages are arrays that broadcast over a block of cells."""
+"""A profile's model of time. Ages are one number for a block of cells, or one for each."""
+
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,10 +10,21 @@ from analogsim.chips.simulator.curves import curve_table, sigma_curve
 from analogsim.chips.simulator.temperature import ageing_pace
 from analogsim.errors import AnalogsimError
 from analogsim.kernels import ageing
-from analogsim.kernels.cells import DrawsAt
 from device_profiles import Profile
 
 Ages = NDArray[np.float64]
+Rows = NDArray[np.int64]
+
+_AGES_KEPT = 16
+_NO_TABLE = np.empty(0, np.float32)
+AS_PROGRAMMED: ageing.Ageing = (
+    (False,) * 3,
+    np.empty((3, 1, 0), np.float32),
+    np.float32(-np.inf),
+    (sigma_curve(0.0),) * 3,
+    (_NO_TABLE, _NO_TABLE),
+)
+"""Leaves cells as their write did."""
 
 
 class AgeingModel:
@@ -26,7 +39,10 @@ class AgeingModel:
         )
         self._table_ages_s = np.array([row.age_s for row in rows])
         columns = [row.shift for row in rows], [row.spread for row in rows]
-        self._relaxation = np.array([list(map(curve_table, [0, *each])) for each in columns])
+        shifts, spreads = (np.concatenate(list(map(curve_table, [0, *each]))) for each in columns)
+        self._relaxation = shifts, spreads
+        self._least = np.float32(-np.inf if profile.cells.mapping is None else 0)
+        self._at_one_age = lru_cache(_AGES_KEPT)(self._at)
         self.fluctuates = bool(keys.flicker or keys.refresh_s)
         """Whether cells differ from their steady values even when new."""
 
@@ -39,26 +55,21 @@ class AgeingModel:
                 f"{self._name} is known for{heat}; wait less, or write the weights again"
             )
 
-    def apply(
-        self,
-        cells: Floats,
-        targets: Floats,
-        ages_s: Ages,
-        draws: tuple[DrawsAt, DrawsAt, NDArray[np.int64]],
-        *,
-        later_draws: Floats,
-        floor: float,
-        steady: bool,
-    ) -> None:
-        """Drift, relaxation and, unless `steady`, 1/f noise. See `kernels.ageing.age`."""
-        keys, ages_s = self._keys, ages_s * self._pace
+    def at(self, ages_s: Ages | float, columns: int, *, steady: bool) -> ageing.Ageing:
+        """Drift, relaxation and, unless `steady`, 1/f noise."""
+        if isinstance(ages_s, float):
+            return self._at_one_age(ages_s, columns, steady)
+        return self._at(ages_s, columns, steady)
+
+    def _at(self, given_s: Ages | float, columns: int, steady: bool) -> ageing.Ageing:
+        keys, ages_s = self._keys, np.atleast_2d(given_s) * self._pace
         aged = bool(ages_s.any())
         effects = (
             aged and bool(keys.drift or keys.drift_spread),
             not steady and bool(keys.flicker),
             aged and bool(keys.relaxation),
         )
-        terms = np.zeros((3, len(ages_s), cells.shape[1]), np.float32)
+        terms = np.zeros((3, len(ages_s), columns), np.float32)
         if effects[ageing.DRIFT_TERM]:
             terms[ageing.DRIFT_TERM] = np.log1p(ages_s / keys.start_s)
         if effects[ageing.FLICKER_TERM]:
@@ -66,16 +77,17 @@ class AgeingModel:
             terms[ageing.FLICKER_TERM] = np.sqrt(np.log(band))
         if effects[ageing.RELAXATION_TERM]:
             terms[ageing.RELAXATION_TERM] = relaxation_rows(ages_s, self._table_ages_s)
-        tables = self._curves, (self._relaxation, later_draws), terms
-        ageing.age(cells, targets, np.float32(floor), effects, *tables, draws[:2], draws[2])
+        return effects, terms, self._least, self._curves, self._relaxation
 
-    def leak(self, cells: Floats, ages_s: Ages, written_s: float, *, steady: bool) -> None:
+    def leak(
+        self, cells: Floats, rows: Rows, ages_s: Ages | float, written_s: float, *, steady: bool
+    ) -> None:
         """A steady cell has just been refreshed, if it ever is."""
         keys = self._keys
         if keys.leak_s is None or (steady and keys.refresh_s):
             return
         if keys.refresh_s and self._tile_inputs:
-            turns = np.arange(len(cells))[:, None] / self._tile_inputs
+            turns = rows[:, None] / self._tile_inputs
             ages_s = (written_s / keys.refresh_s - turns) % 1 * keys.refresh_s
         cells *= np.exp(-ages_s * self._pace / keys.leak_s).astype(np.float32)
 

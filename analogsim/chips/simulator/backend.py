@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from analogsim.checks import Floats
 from analogsim.chips.backend import Block, Grid
 from analogsim.chips.simulator import circuit
+from analogsim.chips.simulator.ageing import AgeingModel
 from analogsim.chips.simulator.blocks import AnalogBlock, FixedPointBlock, Path
 from analogsim.chips.simulator.cells import Shared
 from analogsim.chips.simulator.slicing import SlicedBlock
@@ -27,7 +28,8 @@ class SimulatedBackend:
         salt = int(profile.chip_map.sha256[:15], 16) if profile.chip_map else 0
         self._profile, self._seed = profile, seed ^ salt
         self._blocks: WeakSet[SimulatedBlock] = WeakSet()
-        self.spec, self.shared = circuit.specification(profile), Shared()
+        self.spec = circuit.specification(profile)
+        self.shared = Shared(AgeingModel(profile) if circuit.is_stored(profile) else None)
 
     @property
     def cells_written(self) -> int:

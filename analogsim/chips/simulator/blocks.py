@@ -15,7 +15,7 @@ from analogsim.chips.simulator.crossbars import Crossbars
 from analogsim.chips.simulator.periphery import Periphery
 from analogsim.kernels import analog, fixed
 from analogsim.kernels.converters import NOT_FINITE, InputRanging, encode_inputs
-from analogsim.kernels.matmul import pack, unpack
+from analogsim.kernels.matmul import pack, transposed_panels
 from analogsim.kernels.threads import MIN_PRODUCTS_PER_THREAD, share_rows
 from device_profiles import Curve, Profile
 from device_profiles.periphery import Adc, Dac
@@ -130,13 +130,13 @@ class AnalogBlock(SimulatedBlock):
             periphery.set_output_noise(turned(self._exposed(shape)))
         weights, variances = self.weights, self.read_variances
         if path.transposed and variances.size:
-            variances = pack(unpack(variances, *shape).T)
+            variances = transposed_panels(variances, *shape)
         if self._is_wired and self._profile.cells.nonlinearity and not approximate:
             return _solved_product, (periphery, self._crossbars(shape), path.transposed, variances)
         if self._is_wired:
             weights = pack(turned(self._through_wires(shape, approximate=approximate)))
         elif path.transposed:
-            weights = pack(unpack(weights, *shape).T)
+            weights = transposed_panels(weights, *shape)
         chip = periphery.record, periphery.grid.places, weights, variances, periphery.neurons
         return analog.multiply, chip
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,21 +10,28 @@ from numpy.typing import NDArray
 from analogsim.checks import Floats
 from analogsim.chips.backend import ChipSpec, Grid, PulseCounts, Snapshot
 from analogsim.chips.simulator import temperature
-from analogsim.chips.simulator.circuit import is_stored, profile_crc
-from analogsim.chips.simulator.curves import curve_values, sigma_curve
+from analogsim.chips.simulator.ageing import AgeingModel, Rows
+from analogsim.chips.simulator.circuit import profile_crc
+from analogsim.chips.simulator.curves import sigma_curve
 from analogsim.chips.simulator.fabrication import Defects
 from analogsim.chips.simulator.pulse_response import PulseResponse
 from analogsim.chips.simulator.storage import Mask, Storage
 from analogsim.kernels import cells
 from analogsim.kernels.matmul import empty_panels, unpack
+from analogsim.kernels.threads import share_rows
 from device_profiles import Curve, Profile
 from device_profiles.synapses import ROOM_KELVIN
+
+_CELLS_A_BAND = 2**16  # levels are worked out so many at a time, which stay in cache
+_PRODUCTS_PER_CELL = 200  # what that costs, for sharing among threads
 
 
 @dataclass
 class Shared:
     """Among a back end's blocks."""
 
+    ageing: AgeingModel | None
+    """None unless levels come from a `Storage`."""
     approximating: bool = False
     cells_written: int = 0
 
@@ -52,11 +60,10 @@ class Cells:
         self._compression = np.float32(strength)
         self._write_noise = sigma_curve(profile.noise.write)
         read_noise = sigma_curve(profile.noise.read, temperature.noise_scale(profile))
-        self._curves = sigma_curve(profile.noise.mismatch), read_noise
         heat = profile.temperature
-        self._warming = sigma_curve(heat.coefficient_per_k, heat.kelvin - ROOM_KELVIN)
-        self._levels = np.zeros(grid.shape, np.float32)
-        self._storage = Storage(profile, seed, grid) if is_stored(profile) else None
+        warming = sigma_curve(heat.coefficient_per_k, heat.kelvin - ROOM_KELVIN)
+        self._curves = sigma_curve(profile.noise.mismatch), warming, read_noise
+        self._storage = Storage(profile, shared.ageing, seed, grid) if shared.ageing else None
         self._baselines: Floats | None = None
         self._stale = self._steady = False
         self._unverified: Mask | None = None
@@ -65,8 +72,13 @@ class Cells:
         self.shape, self.changes = grid.shape, 0
         self.weights = empty_panels(*grid.shape)
 
+    @cached_property
+    def _levels(self) -> Floats:
+        """With a `Storage`, only pulses need them."""
+        return np.zeros(self._grid.shape, np.float32)
+
     def write(self, codes: Floats, write_index: int, spared: Mask | None = None) -> None:
-        """The `spared` cells stay as they are."""
+        """The `spared` cells stay as they are. The others' codes must too, until the next write."""
         chosen = ~spared if spared is not None and spared.any() else None
         self._response.note_write(write_index)
         programmed = self._program(codes, write_index, chosen, 0)
@@ -103,7 +115,8 @@ class Cells:
         storage.cover(pulsed.shape)
         # Singly, since the trip through conductances rounds the levels.
         for each in counts.swapaxes(0, 1):
-            self._fetch_levels(storage, steady=True)
+            storage.model.check(storage.oldest_s)
+            self._levels[rows, : storage.shape[1]] = storage.present(rows, steady=True)
             self._response.apply(self._levels, rows, each[:, None].copy(), self._removed)
             pulsed[rows] = each != 0
             if self._removed.size:
@@ -120,7 +133,12 @@ class Cells:
 
     def set_removed(self, removed: Mask | None) -> None:
         self._set_mask(removed)
-        self._expose(*self._grid.shape)
+        if self._storage is None:
+            self._expose(*self._grid.shape)
+            return
+        self._stale = True
+        if self._storage.shape != self._grid.shape:  # cells never written may be stuck, or removed
+            self._expose(*self._grid.shape, np.zeros(self._grid.shape, np.float32))
 
     def read(self, shape: tuple[int, int] | None = None) -> Floats:
         """The weights, or the top left `shape` of them, as shares of full scale."""
@@ -153,7 +171,7 @@ class Cells:
 
     def _program(self, codes: Floats, write_index: int, chosen: Mask | None, attempt: int) -> int:
         if self._storage is not None:
-            self._storage.write(codes * self._level_per_code, write_index, chosen, attempt)
+            self._storage.write(codes, self._level_per_code, write_index, chosen, attempt)
             self._stale = True
         else:
             draws_at = self._seed, write_index, *self._grid.tile_shape, attempt * cells.TRY_LANES
@@ -191,15 +209,25 @@ class Cells:
         if storage is not None and (
             self._stale or (steady != self._steady and storage.model.fluctuates)
         ):
-            self._fetch_levels(storage, steady=steady)
-            self._expose(*storage.shape)
+            self._stale = True  # in case it is interrupted
+            if storage.shape[0]:
+                self._expose_stored(storage, steady)
             self._stale, self._steady = False, steady
 
-    def _fetch_levels(self, storage: Storage, *, steady: bool) -> None:
-        rows, columns = storage.shape
-        if rows:
-            baselines = storage.present(self._levels[:rows, :columns], steady=steady)
-            self._baselines = baselines if self._profile.wires.resistance else None
+    def _expose_stored(self, storage: Storage, steady: bool) -> None:
+        (rows, columns), wired = storage.shape, self._profile.wires.resistance
+        storage.model.check(storage.oldest_s)
+        self._baselines = np.empty(storage.shape, np.float32) if wired else None
+        height = max(1, _CELLS_A_BAND // columns)
+
+        def expose(part: slice) -> None:
+            for top in range(part.start, part.stop, height):
+                band = np.arange(top, min(top + height, part.stop))
+                self._expose(
+                    band, columns, storage.present(band, self._baselines, steady=steady), top
+                )
+
+        share_rows(expose, rows, rows * columns * _PRODUCTS_PER_CELL)
 
     def _exposed(self, shape: tuple[int, int]) -> Floats:
         return np.asarray(unpack(self.weights, *shape) / self._full_level, np.float32)
@@ -211,20 +239,19 @@ class Cells:
         varies = isinstance(read, Curve) or (read and removed is not None)
         self.read_variances = empty_panels(*(self._grid.shape if varies else (0, 0)))
 
-    def _expose(self, rows: int | NDArray[np.int64], columns: int) -> None:
-        """Of the first so many rows, or of those listed."""
+    def _expose(
+        self, rows: int | Rows, columns: int, levels: Floats | None = None, first_row: int = 0
+    ) -> None:
+        """Of the first so many rows, or of those listed. Given `levels` begin at `first_row`."""
         self.changes += 1
-        mismatch_draws, gains, stuck = self._defects
-        if self._warming[0].size:
-            warmed = np.maximum(1 + curve_values(self._warming, self._levels), 0)
-            gains = gains * warmed if gains.size else warmed
         cells.expose(
-            self._levels,
+            self._levels if levels is None else levels,
+            first_row,
             np.arange(rows) if isinstance(rows, int) else rows,
             columns,
             self._compression,
             self._curves,
-            (mismatch_draws, gains, stuck, self._removed),
+            (*self._defects, self._removed),
             self._level_bounds[1],
             (self.weights, self.read_variances),
         )

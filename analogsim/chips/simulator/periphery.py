@@ -56,9 +56,10 @@ class Periphery:
     def _fabricate(self, profile: Profile, seed: int, lane: int) -> Floats:
         grid, keys = self.grid, profile.neurons
         neurons = np.zeros((4, grid.places.shape[1], grid.shape[1]))
-        neurons[[analog.GAIN, analog.HEIGHT]] = 1
+        gains, offsets, sigmas, heights = neurons
+        gains[:] = heights[:] = 1
         if not isinstance(profile.noise.output, Curve):
-            neurons[analog.OUTPUT_SIGMA] = profile.noise.output * temperature.noise_scale(profile)
+            sigmas[:] = profile.noise.output * temperature.noise_scale(profile)
         for plane, source, key in (
             (analog.GAIN, Source.NEURON_GAIN, "gain_mismatch"),
             (analog.OFFSET, Source.NEURON_OFFSET, "offset_mismatch"),
@@ -71,9 +72,9 @@ class Periphery:
                     if profile.chip_map is not None and not lane:
                         profile.chip_map.overlay(tile, key, draws)
                     own += sigma * draws
-        neurons[analog.GAIN] *= 1 + keys.gain_error
-        neurons[analog.OFFSET] += keys.offset
-        neurons[analog.GAIN] /= self.record["dac"]["full_scale"]
-        neurons[[analog.GAIN, analog.OFFSET]] *= keys.gain if keys.curve else self._codes_per_output
-        neurons[[analog.OUTPUT_SIGMA, analog.HEIGHT]] *= self._codes_per_output
+        gains *= 1 + keys.gain_error
+        offsets += keys.offset
+        gains /= self.record["dac"]["full_scale"]
+        neurons[: analog.OUTPUT_SIGMA] *= keys.gain if keys.curve else self._codes_per_output
+        neurons[analog.OUTPUT_SIGMA :] *= self._codes_per_output
         return neurons.astype(np.float32)

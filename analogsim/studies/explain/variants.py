@@ -169,7 +169,7 @@ class _Block:
         if self._mends_weights:
             cell, wanted = converter(backend.real.weights), codes.copy()
             full_scale, at = float(cell["full_scale"][0]), (backend.seed, self._tile, write_index)
-            encode_weights(wanted, full_scale, cell, at, codes, np.empty(codes.shape[1]))
+            encode_weights(wanted, False, full_scale, cell, at, codes, np.empty(codes.shape[1]))
             self._remainders = checks.floats((wanted - codes) / full_scale)
         self.inner.write(codes, write_index)
 
