@@ -1,10 +1,11 @@
 """Time pulsed training beside aihwkit's C++, on a 784-256-10 network and Fashion-MNIST.
 
-Run it with a Python that has aihwkit as well. Without it, only analogsim's half is shown.
+It needs PyTorch. Without aihwkit as well, only analogsim's two columns are shown.
 
-Both sides get the same cells, converters, initial weights, rows, rate and pulses a sample, with
+All sides get the same cells, converters, initial weights, rows, rate and pulses a sample, with
 weights from -1 to 1. Each is timed from making its arrays to the end of one pass. That includes
-analogsim's search for the symmetry points, which aihwkit works out from its model.
+analogsim's search for the symmetry points, which aihwkit works out from its model. Through
+analogsim.torch the biases are digital.
 """
 
 from timing import duration, print_header, print_row  # isort: skip
@@ -14,12 +15,13 @@ import time
 from importlib.util import find_spec
 
 import numpy as np
+import torch
 
 import analogsim as asim
+import analogsim.torch as at
 
 HAS_PEER = find_spec("aihwkit") is not None
 if HAS_PEER:
-    import torch
     from aihwkit.nn import AnalogLinear, AnalogSequential
     from aihwkit.optim import AnalogSGD
     from aihwkit.simulator import configs, presets
@@ -63,7 +65,20 @@ def theirs(rule, chip: str, rate: float, batch: int, x, y):
     for layer, w, bias in zip(layers, net.weights, net.biases, strict=True):
         layer.set_weights(torch.tensor(w), torch.tensor(bias))
     model = AnalogSequential(layers[0], torch.nn.ReLU(), layers[1])
-    optimizer = AnalogSGD(model.parameters(), lr=rate)
+    return torch_loop(model, AnalogSGD(model.parameters(), lr=rate), batch, x, y)
+
+
+def through_torch(rule, chip: str, rate: float, batch: int, x, y):
+    net = asim.MLP(SIZES)
+    layers = [torch.nn.Linear(*w.T.shape) for w in net.weights]
+    for layer, w, bias in zip(layers, net.weights, net.biases, strict=True):
+        layer.load_state_dict({"weight": torch.tensor(w), "bias": torch.tensor(bias)})
+    model = at.convert(torch.nn.Sequential(layers[0], torch.nn.ReLU(), layers[1]), chip)
+    kind = at.PulsedSGD if rule is SGD_RULE else at.TikiTaka
+    return torch_loop(model, kind(model, rate, weight_range=rule.weight_range), batch, x, y)
+
+
+def torch_loop(model, optimizer, batch: int, x, y):
     x, y = torch.from_numpy(x), torch.from_numpy(y)
     for first in range(0, len(x), batch):
         optimizer.zero_grad()
@@ -81,7 +96,7 @@ def ours(rule, chip: str, rate: float, batch: int, x, y):
 
 
 def time_row(rule, chip: str, rate: float, batch: int, samples: int, target: int | None) -> None:
-    sides = [ours, theirs] if HAS_PEER else [ours]
+    sides = [ours, through_torch] + [theirs] * HAS_PEER
     times, scores = {side: [] for side in sides}, {}
     for _ in range(REPEATS + 1):
         for side in sides:
@@ -92,9 +107,10 @@ def time_row(rule, chip: str, rate: float, batch: int, samples: int, target: int
     seconds = [statistics.median(own[1:]) for own in times.values()]
     cells = [f"{duration(s)} ({scores[side]:.1%})" for s, side in zip(seconds, sides, strict=True)]
     if HAS_PEER:
-        ratio = seconds[1] / seconds[0]
-        verdict = f"{target}x: {'met' if ratio >= target else 'MISSED'}" if target else ""
-        cells += [f"{ratio:.1f}x", verdict]
+        for own in seconds[:2]:
+            ratio = seconds[2] / own
+            verdict = f" ({target}x: {'met' if ratio >= target else 'MISSED'})" if target else ""
+            cells.append(f"{ratio:.1f}x{verdict}")
     print_row(rule.name, chip, str(batch), f"{samples:,}", *cells)
 
 
@@ -102,7 +118,7 @@ data = asim.load_dataset("/usr/share/datasets/fashion-mnist")
 X, Y = np.float32(data.x_train / 255), np.int64(data.y_train)
 if not HAS_PEER:
     print("aihwkit is not installed, so there is nothing to compare with.\n")
-peer_columns = ["aihwkit (accuracy)", "Ratio", "Target"] * HAS_PEER
-print_header("Rule", "Chip", "Batch", "Samples", "analogsim (accuracy)", *peer_columns)
+columns = ["`train`", "`analogsim.torch`"] + ["aihwkit", "Ratio", "Through PyTorch"] * HAS_PEER
+print_header("Rule", "Chip", "Batch", "Samples", *columns)
 for row in ROWS:
     time_row(*row)

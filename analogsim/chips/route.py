@@ -41,11 +41,20 @@ class Route:
         self.ranging, self.output_steps = InputRanging(input_range), np.empty(0)
         self.inputs_clipped = self.outputs_clipped = 0
         self.warns = True
+        self.frozen: float | None = None
+        self._unfrozen = self.ranging
 
     def fit(self, rms: float, mean: float) -> None:
         """To weights with this largest RMS and largest mean for an output, as shares."""
         if not self._input_range:
-            self.ranging = ranging.automatic(self._spec, self.inputs, self._tile_inputs, rms, mean)
+            sizes = self.inputs, self._tile_inputs
+            self._unfrozen = ranging.automatic(self._spec, *sizes, rms, mean)
+            self.freeze(self.frozen)
+
+    def freeze(self, input_range: float | None) -> None:
+        """One range for every vector. Signs are still split, and drift still compensated."""
+        self.frozen = input_range
+        self.ranging = InputRanging(input_range) if input_range else self._unfrozen
 
     def run(self, block: Block, batch: Floats, name: str, given: NDArray[Any]) -> NDArray[Any]:
         """`given` is what the user passed as `name`, for the place of any value not finite."""
@@ -63,7 +72,7 @@ class Route:
         self._tally[0] += rows
         self.inputs_clipped += inputs_clipped
         if outputs_clipped and not self._spec.neuron:  # a neuron is meant to saturate
-            if not (self._input_range or ranging.is_unsigned(self._spec.outputs)):
+            if not (self.ranging.fixed_range or ranging.is_unsigned(self._spec.outputs)):
                 outputs_clipped = self._run_again_smaller(block, batch, first, y, clipped)
             self.outputs_clipped += outputs_clipped
         return y[0::2] - y[1::2] if self._two_passes else y

@@ -49,7 +49,7 @@ class Placement:
         if self.weight_ranges is not None:
             layers = [layer.copy() for layer in net.layers]
             snapshots = [array.snapshot() or {} for array in self.arrays]
-            pulsed = PulsedCells(self.weight_ranges, layers, _digest(self.chip), snapshots)
+            pulsed = PulsedCells(self.weight_ranges, layers, chip_digest(self.chip), snapshots)
         return Home(self.chip.spec.name, [array.tiles for array in self.arrays], pulsed)
 
     def holds(self, net: Network) -> bool:
@@ -178,10 +178,14 @@ def clear_for_ageing(net: Network, chip: Chip) -> None:
 def _own_cells(net: Network, chip: Chip) -> PulsedCells | None:
     """Those that pulses left on this very chip, if it is simulated."""
     pulsed = net.pulsed_on(chip.spec.name)
-    return pulsed if pulsed and pulsed.chip_digest and pulsed.chip_digest == _digest(chip) else None
+    return (
+        pulsed
+        if pulsed and pulsed.chip_digest and pulsed.chip_digest == chip_digest(chip)
+        else None
+    )
 
 
-def _digest(chip: Chip) -> str:
+def chip_digest(chip: Chip) -> str:
     if chip.profile is None:
         return ""
     return f"{chip.seed:016x}{profile_crc(chip.profile):08x}"

@@ -9,7 +9,9 @@ if not (find_spec("torch") and find_spec("xxhash")):
         'analogsim.torch needs PyTorch and xxhash: pip install "analogsim[torch]"', name="torch"
     )
 
+from analogsim.torch.calibration import calibrate, input_ranges, set_input_ranges
 from analogsim.torch.conversion import chip_of, convert, set_noise
+from analogsim.torch.optimizers import MixedPrecision, PulsedSGD, TikiTaka
 from analogsim.torch.summary import Summary, summary
 
 if TYPE_CHECKING:
@@ -20,12 +22,18 @@ if TYPE_CHECKING:
 _STUDIES = {"explain": "explaining", "fault_sweep": "faults", "remove_weights": "faults"}
 
 __all__ = [
+    "MixedPrecision",
+    "PulsedSGD",
     "Summary",
+    "TikiTaka",
+    "calibrate",
     "chip_of",
     "convert",
     "explain",
     "fault_sweep",
+    "input_ranges",
     "remove_weights",
+    "set_input_ranges",
     "set_noise",
     "summary",
 ]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -20,17 +20,11 @@ from analogsim.torch.stay import Stay
 from analogsim.torch.tensors import check_tensor, to_host
 
 if TYPE_CHECKING:
+    from analogsim.torch.keeping import Keeper
     from analogsim.torch.layer import Layer
 
 Tap = Callable[[int, Array, Floats], NDArray[Any]]
 """Called with a part's number, its array and a batch, in place of `array(batch)`."""
-
-
-class Keeper(Protocol):
-    """What changes a matrix's cells by pulses."""
-
-    def backward(self, part: int, array: Array, x: Floats, d: Floats) -> NDArray[Any] | None:
-        """Given a product's inputs and its outputs' gradients. May return the inputs' gradients."""
 
 
 class Matrix:
@@ -44,9 +38,13 @@ class Matrix:
         """(outputs, inputs), with a kernel flattened."""
         self.weight_range: float | None = None
         self.input_range: float | None = None
+        self.frozen_range: float | None = None
+        """An input range from calibration. Unlike `input_range`, it leaves the rest automatic."""
         self.removed: NDArray[np.bool_] | None = None
         self.is_computed = False
         """Whether its layer works the weights out at each call, as pruning and weight norm do."""
+        self.is_pulsed = False
+        """Whether `weight_range` is fixed for pulses. Any write frees it."""
         self.owners: WeakKeyDictionary[Layer, str] = WeakKeyDictionary()
         """Each layer that has it, and by which attribute."""
         self.through: Tap | None = None
@@ -59,7 +57,8 @@ class Matrix:
     def __getstate__(self) -> dict[str, Any]:
         """A copy is written when it is first needed, to the same tiles."""
         left_behind = dict.fromkeys(["through", "keeper", "_digest"])
-        return vars(self) | left_behind | {"owners": WeakKeyDictionary(), "_arrays": []}
+        freed = {"is_pulsed": False, "weight_range": None} if self.is_pulsed else {}
+        return vars(self) | left_behind | freed | {"owners": WeakKeyDictionary(), "_arrays": []}
 
     @property
     def parameter(self) -> Tensor:
@@ -124,11 +123,31 @@ class Matrix:
             self._held_values = None
         return held[-1]
 
+    def hold_for_pulses(self, weight: Tensor, weight_range: float) -> None:
+        """Write it with a fixed range, on tiles that nothing else may use."""
+        for forget_tiles in False, True:
+            self.release(forget_tiles=forget_tiles)
+            self.weight_range = weight_range
+            try:
+                self.hold(weight)
+            finally:
+                self.is_pulsed = True
+            if not self.shares_tiles:
+                break
+        with self.named():
+            for array in self._arrays:
+                array.holding.pin("pulsed")
+
+    def holds(self, weight: Tensor) -> bool:
+        return _digest(to_host(self.rows(weight))) == self._digest
+
     def note(self) -> None:
         """Take the parameter to be what the cells hold."""
         self._digest = _digest(to_host(self.rows(self.parameter)))
 
     def write(self, values: Floats) -> None:
+        if self.is_pulsed:
+            self.release()
         self._digest, parts = None, values.reshape(self.form.parts, *self.part_shape)
         with self.named():
             if not self._arrays:
@@ -155,10 +174,18 @@ class Matrix:
             self.release()
             self.weight_range, self.input_range = weight_range, input_range
 
+    def freeze(self, input_range: float | None) -> None:
+        """It takes no write, so the cells keep their age and their pulses."""
+        self.frozen_range = input_range
+        for array in self._arrays:
+            array.holding.forward.freeze(input_range)
+
     def release(self, *, forget_tiles: bool = False) -> None:
         for array in self._arrays:
             array.release()
         self._arrays, self._digest = [], None
+        if self.is_pulsed:
+            self.is_pulsed, self.weight_range = False, None
         if forget_tiles:
             self._tiles = []
 
@@ -176,6 +203,7 @@ class Matrix:
         if self.removed is not None:
             self._remove(arrays)
         self._arrays, self._tiles = arrays, [array.tiles for array in arrays]
+        self.freeze(self.frozen_range)
 
     def _array(self, values: Floats, home: list[int] | None) -> Array:
         """On the tiles whose mismatch it has learnt, unless they cannot be shared."""

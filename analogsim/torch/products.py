@@ -65,21 +65,9 @@ class _Product(Function):
             ctx.saved_tensors,
             ctx.needs_input_grad,
         )
-        d_x = _kept(ctx.span, x, d) if ctx.span else None
-        return (
-            (d @ weight if d_x is None else d_x) if wants_x else None,
-            d.t() @ x if wants_weight else None,
-            d.sum(0) if wants_bias else None,
-            None,
-        )
-
-
-def _kept(span: Span, x: Tensor, d: Tensor) -> Tensor | None:
-    matrix, parts, _ = span
-    if matrix.keeper is None:
-        return None
-    found = [
-        matrix.keeper.backward(part, matrix.arrays[part], to_host(x), to_host(own))
-        for part, own in zip(parts, d.chunk(len(parts), 1), strict=True)
-    ]
-    return None if found[0] is None else from_host(sum(found), x)  # type: ignore[arg-type]
+        d_weight = d.t() @ x if wants_weight else None
+        keeper = ctx.span and ctx.span.matrix.keeper
+        d_x = keeper.backward(ctx.span, x, d, d_weight, wants_x) if keeper else None
+        if wants_x and d_x is None:
+            d_x = d @ weight
+        return d_x, d_weight, d.sum(0) if wants_bias else None, None

@@ -52,7 +52,8 @@ class Stay:
         self.follow()
         if any(matrix.shares_tiles for matrix in self.matrices):
             for matrix in self.matrices:
-                matrix.release(forget_tiles=True)
+                if not matrix.is_pulsed:
+                    matrix.release(forget_tiles=True)
             self.follow()
 
     def serves(self, network: object) -> bool:

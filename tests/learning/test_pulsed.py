@@ -287,5 +287,5 @@ def test_pulsed_cells_come_back_when_only_their_reading_differs(few):
 
 
 def test_cells_that_end_at_their_bounds_are_reported(few):
-    with pytest.warns(UserWarning, match="cells ended near their bounds"):
+    with pytest.warns(UserWarning, match="cells are near their bounds"):
         asim.train(fresh(), few, "rpu", rule=asim.MixedPrecision(weight_range=0.05), epochs=2)

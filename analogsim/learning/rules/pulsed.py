@@ -139,7 +139,7 @@ def warn_of_bounds(layers: Iterable[Floats], ranges: Iterable[float], stacklevel
     share = max(float(np.mean(np.abs(layer) > _NEAR_BOUND * limit)) for layer, limit in pairs)
     if share > _SATURATED_SHARE:
         warnings.warn(
-            f"{share:.0%} of a layer's cells ended near their bounds; lower the learning rate, "
+            f"{share:.0%} of a layer's cells are near their bounds; lower the learning rate, "
             "or raise weight_range",
             stacklevel=stacklevel + 1,
         )

@@ -129,7 +129,14 @@ class Transfer:
         self._peak, self._samples, self._reads = 0.0, 0, 0
         self._fast = _FastArray(chip, shape)
 
-    def descend(self, array: Array, factors: Factors, rate: float, at: Moment) -> None:
+    @property
+    def tiles(self) -> list[int]:
+        return self._fast.array.tiles
+
+    def descend(
+        self, array: Array, factors: Factors, rate: float, at: Moment, strength: float = 1.0
+    ) -> None:
+        """`strength` scales `fast_pulses`."""
         size, before = at.samples, self._samples
         if not before:
             self._fast.find_symmetry_points(self._step)
@@ -137,7 +144,8 @@ class Transfer:
         share = size / min(before + size, max(size, _PEAK_MEMORY))
         self._peak += share * (mean_peak(*factors) - self._peak)
         if self._peak > 0:
-            self._trains.give(self._fast.array, factors, self._rule.fast_pulses / self._peak, at)
+            gain = strength * self._rule.fast_pulses / self._peak
+            self._trains.give(self._fast.array, factors, gain, at)
         every = self._rule.transfer_every
         if due := (before + size) // every - before // every:
             self._transfer(array, due, rate)
