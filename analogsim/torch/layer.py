@@ -45,7 +45,7 @@ class Layer:
         return Layer, (self.module, self.stay, self.matrices, self.function)
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        if torch.jit.is_tracing() or torch.compiler.is_exporting():
+        if torch.jit.is_tracing() or torch.compiler.is_exporting():  # type: ignore[attr-defined]
             raise AnalogsimError(_NO_GRAPH)
         if torch.compiler.is_compiling():
             return torch.compiler.disable(routed)(self, arguments, options)
