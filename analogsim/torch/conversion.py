@@ -77,18 +77,13 @@ def stay_of(model: nn.Module) -> Stay:
     return stays.pop()
 
 
-def copy_onto(model: Model, chip: Chip) -> Model:
-    """A converted model's copy, for the same tiles of another chip."""
-    return _copy(model, {id(chip_of(model)): chip})
-
-
 def _converted(model: Model, chip: Chip, selection: Selection, noise: WeightNoise | None) -> Model:
     if chip.spec.neuron:
         raise AnalogsimError(
             f"{chip.spec.name} shows its outputs only after a {chip.spec.neuron}, and PyTorch's "
             "layers need the sums; use analogsim.MLP on this chip"
         )
-    copy, stay = _copy(model, {}), Stay(chip)
+    copy, stay = copied(model), Stay(chip)
     _attach(copy, stay, selection)
     if not stay.matrices:
         raise AnalogsimError(
@@ -111,8 +106,9 @@ def _unfuse(_module: nn.Module, _inputs: object) -> None:
     """Any hook keeps a transformer layer that this model is later put into off its fused path."""
 
 
-def _copy(model: Model, memo: dict[int, Any]) -> Model:
-    # Pruning and weight norm leave a computed weight on the layer, which deepcopy refuses.
+def copied(model: Model) -> Model:
+    """Pruning and weight norm leave a computed weight on the layer, which `deepcopy` refuses."""
+    memo: dict[int, Any] = {}
     for module in model.modules():
         for value in vars(module).values():
             if isinstance(value, Tensor) and not value.is_leaf:
@@ -133,10 +129,8 @@ def _attach(model: nn.Module, stay: Stay, selection: Selection) -> None:
             own[attribute], full_name = None, dotted(name, attribute)
             if selection.wants(full_name) and (weight := _weight(module, attribute)).numel():
                 check_tensor(full_name, weight)
-                is_computed = attribute not in module._parameters
-                key = full_name if is_computed else (id(weight), form)
+                key = (id(weight), form) if attribute in module._parameters else full_name
                 made = Matrix(stay, len(matrices), full_name, tuple(weight.shape), form)
-                made.is_computed = is_computed
                 own[attribute] = matrices.setdefault(key, made)
         earlier = vars(module).pop("forward", None)
         function = earlier.function if isinstance(earlier, Layer) else None

@@ -21,7 +21,7 @@ from analogsim.studies.damage import (
     sweep,
 )
 from analogsim.studies.faults import DEFAULT_FRACTIONS, RemovalOrder, fault_table, removal
-from analogsim.torch.conversion import Model, chip_of, copy_onto
+from analogsim.torch.conversion import Model, copied
 from analogsim.torch.matrix import Matrix
 from analogsim.torch.metric import Judge, Metric, matrices_in
 
@@ -53,9 +53,10 @@ def remove_weights(model: Model, fraction: float, seed: int = 0) -> Model:
     """
     matrices = matrices_in(model)
     masks = RemovalOrder(_shapes(matrices), _removed(matrices), seed).masks(fraction)
-    damaged = copy_onto(model, chip_of(model))
+    damaged = copied(model)
     holders = Counter(id(p) for each in damaged.modules() for p in each._parameters.values())
     for matrix, mask in zip(matrices_in(damaged), masks, strict=True):
+        matrix.release()  # or only the layers that lose nothing would keep their age
         if not mask.any():
             continue
         matrix.set_removed(removed := np.ascontiguousarray(mask.T))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -14,6 +15,7 @@ from xxhash import xxh3_128_intdigest
 from analogsim import checks
 from analogsim.checks import Floats
 from analogsim.chips.array import Array
+from analogsim.chips.backend import Snapshot
 from analogsim.errors import AnalogsimError
 from analogsim.torch.kinds import Form
 from analogsim.torch.stay import Stay
@@ -37,14 +39,11 @@ class Matrix:
         self.shape = outputs, int(np.prod(stored_shape)) // outputs
         """(outputs, inputs), with a kernel flattened."""
         self.weight_range: float | None = None
-        self.input_range: float | None = None
+        """Fixed for pulses. Any write frees it."""
         self.frozen_range: float | None = None
-        """An input range from calibration. Unlike `input_range`, it leaves the rest automatic."""
+        """The input range, if it has been calibrated."""
         self.removed: NDArray[np.bool_] | None = None
-        self.is_computed = False
-        """Whether its layer works the weights out at each call, as pruning and weight norm do."""
-        self.is_pulsed = False
-        """Whether `weight_range` is fixed for pulses. Any write frees it."""
+        self.was_seen_computed = False
         self.owners: WeakKeyDictionary[Layer, str] = WeakKeyDictionary()
         """Each layer that has it, and by which attribute."""
         self.through: Tap | None = None
@@ -53,12 +52,15 @@ class Matrix:
         self._arrays: list[Array] = []
         self._digest: int | None = None
         self._held_values: list[Floats] | None = None
+        self._inherited: dict[int | None, list[Snapshot | None]] = {}
+        """The aged cells of the matrix that this is a copy of, by their weights' digest."""
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy is written when it is first needed, to the same tiles."""
-        left_behind = dict.fromkeys(["through", "keeper", "_digest"])
-        freed = {"is_pulsed": False, "weight_range": None} if self.is_pulsed else {}
-        return vars(self) | left_behind | freed | {"owners": WeakKeyDictionary(), "_arrays": []}
+        state = vars(self) | dict.fromkeys(["through", "keeper", "weight_range", "_digest"])
+        if self.is_pinned and not self.is_pulsed:
+            state["_inherited"] = {self._digest: [array.snapshot() for array in self._arrays]}
+        return state | {"owners": WeakKeyDictionary(), "_arrays": []}
 
     @property
     def parameter(self) -> Tensor:
@@ -80,6 +82,17 @@ class Matrix:
     @property
     def shares_tiles(self) -> bool:
         return any(array.holding.lease().shared for array in self._arrays)
+
+    @property
+    def is_computed(self) -> bool:
+        """Whether its layer works the weights out at each call, as pruning and weight norm do."""
+        return self.was_seen_computed or any(
+            attribute not in layer.module._parameters for layer, attribute in self.owners.items()
+        )
+
+    @property
+    def is_pulsed(self) -> bool:
+        return self.weight_range is not None
 
     @property
     def is_pinned(self) -> bool:
@@ -110,9 +123,17 @@ class Matrix:
         values = to_host(self.rows(weight))
         if self._held_values is not None:
             self._held_values.append(values)
-        if (digest := _digest(values)) != self._digest:
+        if (digest := _digest(values)) == self._digest:
+            return
+        snapshots = list(filter(None, self._inherited.get(digest, ())))
+        if snapshots:
+            self._write_alone(values, None)
+            with self.named():
+                for array, snapshot in zip(self._arrays, snapshots, strict=True):
+                    array.restore(snapshot)
+        else:
             self.write(values)
-            self._digest = digest
+        self._digest = digest
 
     def values(self) -> Floats:
         """What `follow` puts on the chip. Unless it is computed, this is the parameter's memory."""
@@ -125,15 +146,9 @@ class Matrix:
 
     def hold_for_pulses(self, weight: Tensor, weight_range: float) -> None:
         """Write it with a fixed range, on tiles that nothing else may use."""
-        for forget_tiles in False, True:
-            self.release(forget_tiles=forget_tiles)
-            self.weight_range = weight_range
-            try:
-                self.hold(weight)
-            finally:
-                self.is_pulsed = True
-            if not self.shares_tiles:
-                break
+        values = to_host(self.rows(weight))
+        self._write_alone(values, weight_range)
+        self._digest = _digest(values)
         with self.named():
             for array in self._arrays:
                 array.holding.pin("pulsed")
@@ -148,12 +163,12 @@ class Matrix:
     def write(self, values: Floats) -> None:
         if self.is_pulsed:
             self.release()
-        self._digest, parts = None, values.reshape(self.form.parts, *self.part_shape)
+        self._digest = None
         with self.named():
             if not self._arrays:
-                self._program(parts)
+                self._program(values, None)
                 return
-            for array, part in zip(self._arrays, parts, strict=True):
+            for array, part in zip(self._arrays, self._parts(values), strict=True):
                 array.write(part)
 
     def run(self, part: int, x: Floats) -> NDArray[Any]:
@@ -168,12 +183,6 @@ class Matrix:
         self.removed = removed
         self._remove(self._arrays)
 
-    def set_ranges(self, weight_range: float | None, input_range: float | None) -> None:
-        """None is automatic. New ranges take a new write, to the same tiles."""
-        if (weight_range, input_range) != (self.weight_range, self.input_range):
-            self.release()
-            self.weight_range, self.input_range = weight_range, input_range
-
     def freeze(self, input_range: float | None) -> None:
         """It takes no write, so the cells keep their age and their pulses."""
         self.frozen_range = input_range
@@ -183,9 +192,7 @@ class Matrix:
     def release(self, *, forget_tiles: bool = False) -> None:
         for array in self._arrays:
             array.release()
-        self._arrays, self._digest = [], None
-        if self.is_pulsed:
-            self.is_pulsed, self.weight_range = False, None
+        self._arrays, self._digest, self.weight_range, self._inherited = [], None, None, {}
         if forget_tiles:
             self._tiles = []
 
@@ -197,21 +204,35 @@ class Matrix:
             error.args = (f"{self.name}: {error}",)
             raise
 
-    def _program(self, parts: Floats) -> None:
-        checks.finite("w", parts.reshape(self.shape))
-        arrays = [self._array(part, tiles) for part, tiles in zip_longest(parts, self._tiles)]
+    def _parts(self, values: Floats) -> Floats:
+        return values.reshape(self.form.parts, *self.part_shape)
+
+    def _write_alone(self, values: Floats, weight_range: float | None) -> None:
+        """On its own tiles, or on free ones if another array is on those."""
+        for forget_tiles in False, True:
+            self.release(forget_tiles=forget_tiles)
+            with self.named():
+                self._program(values, weight_range)
+            if not self.shares_tiles:
+                break
+
+    def _program(self, values: Floats, weight_range: float | None) -> None:
+        checks.finite("w", values)
+        places = zip_longest(self._parts(values), self._tiles)
+        arrays = [self._array(part, weight_range, tiles) for part, tiles in places]
         if self.removed is not None:
             self._remove(arrays)
         self._arrays, self._tiles = arrays, [array.tiles for array in arrays]
+        self.weight_range, self._inherited = weight_range, {}
         self.freeze(self.frozen_range)
 
-    def _array(self, values: Floats, home: list[int] | None) -> Array:
+    def _array(self, values: Floats, weight_range: float | None, home: list[int] | None) -> Array:
         """On the tiles whose mismatch it has learnt, unless they cannot be shared."""
-        program, weights, inputs = self.stay.chip.program, self.weight_range, self.input_range
+        program = partial(self.stay.chip.program, values, weight_range=weight_range)
         if home is not None:
             with suppress(AnalogsimError):
-                return program(values, weight_range=weights, input_range=inputs, tiles=home)
-        return program(values, weight_range=weights, input_range=inputs)
+                return program(tiles=home)
+        return program()
 
     def _remove(self, arrays: list[Array]) -> None:
         size = self.part_shape[0]

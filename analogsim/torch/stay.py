@@ -25,7 +25,7 @@ class Stay:
         self.note_use()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Stay":
-        return Stay(memo.get(id(self.chip), self.chip), self.noise)
+        return Stay(self.chip, self.noise)
 
     def __reduce__(self) -> NoReturn:
         raise AnalogsimError(

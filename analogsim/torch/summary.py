@@ -77,7 +77,8 @@ class Summary:
 
 def summary(model: nn.Module) -> Summary:
     """Print it, or read its rows."""
-    chip = stay_of(model).chip
+    stay = stay_of(model)
+    on_chip = {id(each.parameter): each.name for each in stay.matrices if not each.is_computed}
     rows: dict[Matrix, OnChip] = {}
     digital, biases, counted = [], 0, set[int]()
     for name, module in model.named_modules():
@@ -98,8 +99,10 @@ def summary(model: nn.Module) -> Summary:
             else:
                 size += parameter.numel()
         if size and not isinstance(module, nn.utils.parametrize.ParametrizationList):
-            digital.append(Digital(name or "(the model)", kind, size, _why(module, held)))
-    return Summary(chip.description, list(rows.values()), digital, biases)
+            ties = [on_chip[id(each)] for each in module.parameters(False) if id(each) in on_chip]
+            why = _why(module, held) + "".join(f"; tied to {each}" for each in ties if not placed)
+            digital.append(Digital(name or "(the model)", kind, size, why))
+    return Summary(stay.chip.description, list(rows.values()), digital, biases)
 
 
 def _row(name: str, kind: str, matrix: Matrix) -> OnChip:

@@ -61,7 +61,8 @@ class Weights:
                 if tensor is not None and (matrix or id(tensor) not in self._known):
                     self._known[id(tensor)] = Weight(tensor, matrix, module)
                 if matrix is not None:
-                    sources = kinds.sources(module, attribute) if matrix.is_computed else [tensor]
+                    is_computed = attribute not in module._parameters
+                    sources = kinds.sources(module, attribute) if is_computed else [tensor]
                     self._watched.update((id(each), matrix) for each in sources)
 
     def claim(self, layer: "Layer", attribute: str, tensor: Tensor | None) -> None:
@@ -72,12 +73,12 @@ class Weights:
         if id(tensor) not in self._known and matrix is not None:
             if _is_parameter(tensor) or tensor.shape != matrix.stored_shape:
                 return
-            if not matrix.is_computed and matrix.is_pinned:
+            if matrix.is_pinned and not (matrix.is_computed or matrix.holds(tensor)):
                 raise AnalogsimError(
                     f"{matrix.name} is worked out by its layer, which was not known when the chip "
                     "aged; convert the model again, and run it once before chip.wait"
                 )
-            matrix.is_computed = True
+            matrix.was_seen_computed = True
         elif id(tensor) in self._known and tensor is not layer.module._parameters.get(attribute):
             return
         self._known[id(tensor)] = Weight(tensor, matrix, layer.module)

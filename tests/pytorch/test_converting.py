@@ -94,7 +94,7 @@ def test_the_summary_lists_tiles_and_what_stayed_digital():
         (9, 6, [4, 5, 6, 7, 8, 9]),
     ]
     assert [(row.name, row.parameters, row.why) for row in found.digital] == [
-        ("embed", 54, "a table that is looked up"),
+        ("embed", 54, "a table that is looked up; tied to head.weight"),
         ("norm", 12, "no product a chip takes"),
         ("blocks.1.0", 42, "excluded"),
     ]

@@ -257,13 +257,22 @@ def test_a_copy_and_its_original_age_together():
     assert summary(analog).on_chip[0].tiles == [0]
 
 
-@pytest.mark.xfail
 def test_a_copy_of_an_aged_model_is_as_old():
     analog = convert(ones(6, 2), profile(DRIFTING))
     fresh = analog(X)
     chip_of(analog).wait(HALF_LIFE_S, compensate=False)
     torch.testing.assert_close(deepcopy(analog)(X), fresh / 2)
     torch.testing.assert_close(analog(X), fresh / 2)
+    changed = deepcopy(analog)
+    changed.weight.data *= 2
+    torch.testing.assert_close(changed(X), 2 * fresh)
+
+
+def test_a_layer_pruned_after_conversion_ages_as_it_now_is():
+    analog = convert(nn.Sequential(ones(6, 2)), profile(DRIFTING))
+    pruned(analog[0]).weight_orig.data *= 2
+    chip_of(analog).wait(HALF_LIFE_S, compensate=False)
+    torch.testing.assert_close(analog(X), X @ analog[0].weight_mask.T)
 
 
 def test_a_subclass_that_works_its_weights_out_never_loses_its_age():
