@@ -13,10 +13,9 @@ import numpy as np
 
 from analogsim.kernels.cells import PLANE_LANES, DrawsAt, draw_row, write_row
 from analogsim.kernels.curves import TABLE_SIZES, SigmaCurve, look_up, read_curve, table_places
-from analogsim.kernels.jit import Scalar, Values, kernel, lane_loop, loop, scalar
+from analogsim.kernels.jit import Scalar, Values, lane_loop, lean_kernel, loop, scalar
 from analogsim.kernels.lanes import WIDTH, multiply_add, select, whole_part
 from analogsim.kernels.maths import ONE, ZERO, at_least, at_most, exp
-from analogsim.kernels.matmul import padded
 from analogsim.kernels.rows import copy_row, put, take
 from analogsim.kernels.streams import Source
 
@@ -115,7 +114,7 @@ def _replace_finite(draws: Values, others: Values) -> None:
             draws[cell] = others[cell]
 
 
-@kernel
+@lean_kernel
 def conductances(
     aims: Values,
     step: np.float32,
@@ -125,6 +124,7 @@ def conductances(
     ageing: Ageing,
     wait_index: int,
     grid: Values,
+    work: Values,
     out: Values,
 ) -> None:
     """Set `out`, of (planes, listed `rows`, columns), for cells whose levels are `aims * step`.
@@ -136,10 +136,10 @@ def conductances(
     mapping, write_noise, write_shift, draws_at = writing
     effects, terms, least, (drift, drift_spread, flicker), relaxation = ageing
     (programmed, later_draws), floor = changed, mapping[2]
-    work = np.zeros((8, padded(out.shape[2])), np.float32)
-    targets, written, cells, spare = work[0], work[1], work[2], work[3]
-    exponents, spreads, flickers, draws = work[4], work[5], work[6], work[7]
-    drawn, scratch = draws[: out.shape[2]], (cells, spare, draws)
+    # `write_row` spoils the first three, and drift's curves may be left out as zeros.
+    spare, flickers, draws, targets = work[0], work[1], work[2], work[3]
+    written, cells, exponents, spreads = work[4], work[5], work[6], work[7]
+    drawn = draws[: out.shape[2]]
     for index, row in enumerate(rows):
         at = min(index, terms.shape[1] - 1)
         for plane in range(out.shape[0]):
@@ -148,8 +148,8 @@ def conductances(
             if programmed.size:
                 copy_row(programmed[plane, row], written)
             else:
-                place = of_write, grid, row
-                write_row(targets[: drawn.size], ONE, write_noise, place, scratch, written)
+                write = ONE, write_noise, of_write
+                write_row(targets[: drawn.size], write, grid, row, work, written)
                 if write_shift[0].size:
                     read_curve(write_shift, targets, spare)
                     _add_shift(written, spare, targets, floor)

@@ -17,6 +17,7 @@ from analogsim.kernels.converters import (
     CONVERTER,
     NOT_FINITE,
     RangingFields,
+    clips,
     convert,
     decode_rows,
     encode_rows,
@@ -145,9 +146,9 @@ def _run_tile(
             values = multiply_add(sigmas, take(output_draws, at), values)
             if bow:
                 values = _bowed(values, full_scale, bow)
-            codes, over = convert(values, take(dither, at), adc)
+            codes = convert(values, take(dither, at), adc)
             put(sums[row], column, select(first_lanes(left), codes, totals))
-            clipped[row] += count_first(over, left)
+            clipped[row] += count_first(clips(values, adc), left)
 
 
 @loop

@@ -9,11 +9,11 @@ import numpy as np
 
 from analogsim.kernels.converters import WRITE_STRIDE
 from analogsim.kernels.curves import SigmaCurve, read_curve
-from analogsim.kernels.jit import Scalar, Values, kernel, lane_loop, loop, scalar
+from analogsim.kernels.jit import Scalar, Values, lane_loop, lean_kernel, loop, scalar
 from analogsim.kernels.lanes import WIDTH, multiply_add
 from analogsim.kernels.maths import ONE, ZERO, at_least, tanh
-from analogsim.kernels.matmul import pack_row, padded
-from analogsim.kernels.rows import copy_row, put, take
+from analogsim.kernels.matmul import pack_row
+from analogsim.kernels.rows import put, take
 from analogsim.kernels.streams import Source, fill_normal
 from device_profiles.chip_map import STUCK
 
@@ -23,6 +23,13 @@ DrawsAt = tuple[int, int, int, int, int]
 """(seed, write index, tile inputs, tile outputs, a number added to each row's lane)."""
 PLANE_LANES, TRY_LANES = 2**22, 2**23
 """What is added for a weight's second cell, and for each repeat of a verified write."""
+Write = tuple[np.float32, SigmaCurve, DrawsAt]
+"""What takes codes to levels: the level of one code, the write noise, and its draws."""
+
+
+def scratch(columns: int) -> Values:
+    """Room for any kernel that works on rows of cells, in whole lanes."""
+    return np.zeros((8, -(-columns // WIDTH) * WIDTH), np.float32)
 
 
 @scalar
@@ -45,10 +52,10 @@ def draw_row(draws: Values, source: Scalar, draws_at: DrawsAt, grid: Values, row
 
 @lane_loop
 def write_row(
-    codes: Values, step: Scalar, noise: SigmaCurve, place: Scalar, work: Scalar, levels: Values
+    codes: Values, write: Write, grid: Values, row: Scalar, work: Values, levels: Values
 ) -> None:
-    """`place` is (draws at, grid, row), and `work` is three padded rows."""
-    (draws_at, grid, row), (aims, spreads, draws) = place, work
+    """It spoils the first three rows of `work`."""
+    (step, noise, draws_at), aims, spreads, draws = write, work[0], work[1], work[2]
     if not noise[0].size:
         aims = levels
     for start in range(0, codes.size, WIDTH):
@@ -61,26 +68,16 @@ def write_row(
             put(levels, start, level)
 
 
-@kernel
-def store(
-    codes: Values,
-    step: np.float32,
-    write_noise: SigmaCurve,
-    draws_at: DrawsAt,
-    grid: Values,
-    levels: Values,
-) -> None:
-    """Write codes into `levels`."""
-    columns = codes.shape[1]
-    room = np.zeros((3, padded(columns)), np.float32)
-    work = room[0], room[1], room[2]
+@lean_kernel
+def store(codes: Values, write: Write, grid: Values, work: Values, levels: Values) -> None:
     for row in range(codes.shape[0]):
-        write_row(codes[row], step, write_noise, (draws_at, grid, row), work, levels[row, :columns])
+        write_row(codes[row], write, grid, row, work, levels[row, : codes.shape[1]])
 
 
-@kernel
+@lean_kernel
 def expose(
-    levels: Values,
+    codes: Values,
+    write: Write,
     first_row: int,
     rows: Values,
     columns: int,
@@ -88,11 +85,13 @@ def expose(
     curves: tuple[SigmaCurve, SigmaCurve, SigmaCurve],
     defects: tuple[Values, Values, Values, Values],
     stuck_level: np.float32,
+    grid: Values,
+    work: Values,
     packed: tuple[Values, Values],
 ) -> None:
     """Work out the weights that inputs meet, and the variance of each one's read noise.
 
-    It covers the listed `rows`, and `levels` begins at `first_row`. `curves` is (mismatch, gain
+    It covers the listed `rows`, and `codes` begins at `first_row`. `curves` is (mismatch, gain
     from warming, read noise). `defects` is (normal draws for mismatch, further gains, stuck cells,
     removed cells), and `packed` is (weights, variances). Any of the defects, and the variances, may
     be empty.
@@ -100,25 +99,22 @@ def expose(
     mismatch, warming, read_noise = curves
     gain_draws, gains, stuck, removed = defects
     weights, variances = packed
-    work = np.zeros((2, padded(columns)), np.float32)
-    weight, spreads = work[0], work[1]
+    spreads, warmings, weight = work[0], work[1], work[3]
     for row in rows:
-        level = levels[row - first_row]
-        copy_row(level, weight)
+        write_row(codes[row - first_row, :columns], write, grid, row, work, weight)
+        if gain_draws.size:
+            read_curve(mismatch, weight, spreads)
+        if warming[0].size:
+            read_curve(warming, weight, warmings)
         for start in range(0, columns if compression else 0, WIDTH):
             put(weight, start, compress(take(weight, start), compression))
-        if gain_draws.size:
-            read_curve(mismatch, level, spreads)
-            for start in range(0, columns, WIDTH):
-                gain = multiply_add(take(spreads, start), take(gain_draws[row], start), ONE)
-                put(weight, start, take(weight, start) * gain)
-        if gains.size:
-            for start in range(0, columns, WIDTH):
-                put(weight, start, take(weight, start) * take(gains[row], start))
-        if warming[0].size:
-            read_curve(warming, level, spreads)
-            for start in range(0, columns, WIDTH):
-                put(weight, start, take(weight, start) * at_least(ONE + take(spreads, start), ZERO))
+        for start in range(0, columns if gain_draws.size else 0, WIDTH):
+            gain = multiply_add(take(spreads, start), take(gain_draws[row], start), ONE)
+            put(weight, start, take(weight, start) * gain)
+        for start in range(0, columns if gains.size else 0, WIDTH):
+            put(weight, start, take(weight, start) * take(gains[row], start))
+        for start in range(0, columns if warming[0].size else 0, WIDTH):
+            put(weight, start, take(weight, start) * at_least(ONE + take(warmings, start), ZERO))
         if stuck.size:
             fault = stuck[row]
             for column in range(columns):

@@ -70,20 +70,32 @@ RangingFields = tuple[float, ...]
 
 
 @scalar
-def convert(values: Scalar, draws: Scalar, form: Scalar) -> tuple[Scalar, Scalar]:
-    """The codes for lanes given in codes, and which clipped. `form` is from `unpacked`."""
-    low, high, slack, bias, dither, rounds, sign_only = form
+def convert(values: Scalar, draws: Scalar, form: Scalar) -> Scalar:
+    """The codes for lanes given in codes. `form` is from `unpacked`."""
+    low, high, _, bias, dither, rounds, sign_only = form
     nudges = multiply_add(draws, dither, bias)
     codes = nearest(values + nudges) if rounds else values
     if sign_only:
         codes = select(multiply_add(TWO, nudges, values) >= ZERO, ONE, -ONE)
-    return at_most(at_least(codes, low), high), (values > high + slack) | (values < low - slack)
+    return at_most(at_least(codes, low), high)
+
+
+@scalar
+def clips(values: Scalar, form: Scalar) -> Scalar:
+    low, high, slack = form[:3]
+    return (values > high + slack) | (values < low - slack)
 
 
 @scalar
 def unpacked(form: Scalar) -> Scalar:
     """A converter's fields as plain values, which a loop can keep in registers."""
     return form.low, form.high, form.slack, form.bias, form.dither, form.rounds, form.sign_only
+
+
+@scalar
+def _may_clip(fixed_range: Scalar, form: Scalar) -> Scalar:
+    """An automatic range fits the largest value. Looking for clips takes a pass."""
+    return fixed_range != 0 or form.low > -form.high
 
 
 @scalar
@@ -136,13 +148,14 @@ def encode_rows(
         if not gains[row] < np.inf:
             return NOT_FINITE
     _set_ranges(ranging, dac, gains[:rows], ranges)
+    may_clip = _may_clip(ranging.fixed_range, dac)
     for row in range(rows):
         refresh_dither(draws[:inputs], dac, stream, (first_sample + row) * inputs)
         gain = gains[row]
         for start in range(0, inputs, WIDTH):
-            code, over = convert(take(x[row], start) * gain, take(draws, start), form)
-            put(codes[row], start, code)
-            clipped += count_first(over, inputs - start)
+            put(codes[row], start, convert(take(x[row], start) * gain, take(draws, start), form))
+        for start in range(0, inputs if may_clip else 0, WIDTH):
+            clipped += count_first(clips(take(x[row], start) * gain, form), inputs - start)
     return clipped
 
 
@@ -188,15 +201,29 @@ def _column_peaks(weights: Values, turned: Scalar, peaks: Values) -> Scalar:
 
 
 @lane_loop
-def _encode_row(weights: Values, cell: Scalar, work: Values, codes: Values) -> Scalar:
+def _encode_weights(
+    weights: Values, cell: Scalar, may_clip: Scalar, rounding: Scalar, room: Scalar, codes: Values
+) -> Scalar:
+    """Turned weights go through the `band`. Returns how many clipped."""
+    (rows, columns), (seed, tile, write_index), (work, band) = codes.shape, rounding, room
     gains, draws, sums, squares = work[0], work[1], work[2], work[3]
     form, clipped = unpacked(cell), 0
-    for start in range(0, codes.size, WIDTH):
-        code, over = convert(take(weights, start) * take(gains, start), take(draws, start), form)
-        put(codes, start, code)
-        put(sums, start, take(sums, start) + code)
-        put(squares, start, take(squares, start) + code * code)
-        clipped += count_first(over, codes.size - start)
+    for row in range(rows):
+        if band.size and row % _BAND_ROWS == 0:
+            source = np.intp(weights.ctypes.data) + 4 * row, 4 * rows
+            target = np.intp(band.ctypes.data), band.strides[0]
+            transpose(source, target, columns, min(_BAND_ROWS, rows - row))
+        stream = (seed, Source.WEIGHT_ROUNDING.value, tile, row)
+        refresh_dither(draws[:columns], cell, stream, write_index * WRITE_STRIDE)
+        own = band[row % _BAND_ROWS] if band.size else weights[row]
+        for start in range(0, columns, WIDTH):
+            code = convert(take(own, start) * take(gains, start), take(draws, start), form)
+            put(codes[row], start, code)
+            put(sums, start, take(sums, start) + code)
+            put(squares, start, take(squares, start) + code * code)
+        for start in range(0, columns if may_clip else 0, WIDTH):
+            over = clips(take(own, start) * take(gains, start), form)
+            clipped += count_first(over, columns - start)
     return clipped
 
 
@@ -217,11 +244,10 @@ def encode_weights(
     mean of a column, as shares of full scale.
     """
     rows, columns = codes.shape
-    seed, tile, write_index = rounding
     full_scale = cell[0].full_scale
     work = np.zeros((4, columns + WIDTH), np.float32)
-    gains, draws = work[0, :columns], work[1, :columns]
-    band = np.empty((_BAND_ROWS if turned else 0, columns + WIDTH), np.float32)
+    gains = work[0, :columns]
+    band = np.zeros((_BAND_ROWS if turned else 0, columns + WIDTH), np.float32)
     largest = _column_peaks(weights, turned, gains)
     if not largest < np.inf:
         return NOT_FINITE, 0.0, 0.0
@@ -230,15 +256,7 @@ def encode_weights(
         automatic = np.float64(peak) * full_scale / cell[0].high if peak >= SMALLEST_RANGE else 1.0
         ranges[column] = fixed_range if fixed_range else automatic
         gains[column] = full_scale / ranges[column]
-    clipped = 0
-    for row in range(rows):
-        if turned and row % _BAND_ROWS == 0:
-            source = np.intp(weights.ctypes.data) + 4 * row, 4 * rows
-            target = np.intp(band.ctypes.data), band.strides[0]
-            transpose(source, target, columns, min(_BAND_ROWS, rows - row))
-        stream = (seed, Source.WEIGHT_ROUNDING.value, tile, row)
-        refresh_dither(draws, cell[0], stream, write_index * WRITE_STRIDE)
-        own = band[row % _BAND_ROWS, :columns] if turned else weights[row]
-        clipped += _encode_row(own, cell[0], work, codes[row])
+    may_clip = _may_clip(fixed_range, cell[0])
+    clipped = _encode_weights(weights, cell[0], may_clip, rounding, (work, band), codes)
     rms = np.sqrt(measure(work[3, :columns], ONE)[0] / rows)
     return clipped, rms / full_scale, measure(work[2, :columns], ONE)[0] / rows / full_scale

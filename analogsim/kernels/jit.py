@@ -35,14 +35,19 @@ _INNER = {
 }
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, **options: Any) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
     # numba's cache watches only the function's own file, so the name carries all the others.
     function.__qualname__ += f"_{_DIGEST}"
-    compiled = njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    compiled = njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
     with suppress(RuntimeError):  # nowhere to write: compile in each process instead
         compiled.enable_caching()
     return cast(Function, compiled)
+
+
+def lean_kernel(function: Function) -> Function:
+    """Like `kernel`, for one that allocates nothing, and so need not count the rows it slices."""
+    return kernel(function, _nrt=False)
 
 
 def _inner(function: Function, **options: Any) -> Function:

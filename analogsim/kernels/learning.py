@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from analogsim.kernels.jit import Scalar, Values, kernel, scalar
-from analogsim.kernels.lanes import select
+from analogsim.kernels.lanes import WIDTH, everywhere, select
 from analogsim.kernels.maths import ONE, ZERO
+from analogsim.kernels.rows import put, take
 from analogsim.kernels.streams import Source, fill_normal, fill_uniform
 
 STEPS_A_STRING = 2**16
@@ -60,7 +61,8 @@ def perturb(
     """Set `noise` to each weight's factor or offset, and `noisy` to the weights with it applied.
 
     `draws_at` is (seed, layer, epoch, draw within the epoch). `how` is (normal, multiplicative,
-    accumulate); to accumulate is to build on what `noise` already holds.
+    accumulate); to accumulate is to build on what `noise` already holds. Otherwise `noise` may be
+    empty, which saves filling it.
     """
     seed, layer, epoch, number = draws_at
     normal, multiplicative, accumulate = how
@@ -72,11 +74,13 @@ def perturb(
             fill_normal(draws, stream, number * weights.size + start)
         else:
             fill_uniform(draws, stream, number * weights.size + start)
-        for index in range(clean.size):
-            earlier = held[index] if accumulate else neutral(multiplicative)
-            fresh = fresh_noise(draws[index], amplitude, multiplicative)
+        for at in range(0, clean.size, WIDTH):
+            earlier = take(held, at) if accumulate else everywhere(neutral(multiplicative))
+            fresh = fresh_noise(take(draws, at), amplitude, multiplicative)
             total = applied(earlier, fresh, multiplicative)
-            held[index], out[index] = total, applied(clean[index], total, multiplicative)
+            put(out, at, applied(take(clean, at), total, multiplicative))
+            if held.size:
+                put(held, at, total)
 
 
 @scalar

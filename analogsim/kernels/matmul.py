@@ -23,8 +23,8 @@ from analogsim.kernels.transpose import transpose
 
 PANEL = WIDTH
 """Columns in a panel. It changes speed, never results."""
-BATCH_ROWS = 48
-"""Rows to multiply at a time, so that they and their sums stay in cache."""
+BATCH_ROWS = 66
+"""Rows to multiply at a time, so that they and their sums stay in cache. It covers 64."""
 
 _REGISTER_ROWS = 6  # 12 sums, 2 weights and an input fill AVX2's 16 registers
 _LONE_ROW_PANELS = 4  # enough independent sums to hide the adder's latency

@@ -184,13 +184,15 @@ def test_a_matrix_is_the_same_in_any_order_of_memory(outputs, inputs, weight_ran
 
 
 @pytest.mark.parametrize("order", "CF")
-def test_cells_keep_nothing_of_the_callers_matrix_or_of_a_refused_one(order):
+@pytest.mark.parametrize("name", ["generic", "pcm"])
+def test_cells_keep_nothing_of_the_callers_matrix_or_of_a_refused_one(name, order):
     w = np.array(uniform(20, 40), np.float32, order=order)
-    expected, array = asim.connect("pcm").program(w).read(), asim.connect("pcm").program(w)
+    expected, array = asim.connect(name).program(w).read(), asim.connect(name).program(w)
     w *= 2
     w[19, 39] = np.nan
     with refused(r"w\[19, 39\] is nan"):
         array.write(w)
+    array.set_removed(None)  # works the cells out again
     assert np.array_equal(array.read(), expected)
 
 

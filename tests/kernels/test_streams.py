@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from analogsim.kernels.learning import perturb
 from analogsim.kernels.orders import permutation
 from analogsim.kernels.streams import Source, draw
 
@@ -72,3 +73,13 @@ def test_permutations_are_whole_and_differ():
     first, second = (permutation(1000, 0, Source.SHUFFLE, index) for index in (0, 1))
     assert sorted(first) == list(range(1000))
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.15
+
+
+@pytest.mark.parametrize("multiplicative", [False, True])
+def test_perturbed_weights_are_the_same_whether_or_not_the_noise_is_kept(multiplicative):
+    weights, how = np.linspace(-1, 1, 2077, dtype=np.float32), (True, multiplicative, False)
+    noise, kept, unkept = np.empty((3, weights.size), np.float32)
+    for own, noisy in (noise, kept), (noise[:0], unkept):
+        perturb(weights, (0, 1, 2, 3), np.float32(0.1), how, own, noisy)
+    assert np.array_equal(kept, weights * noise if multiplicative else weights + noise)
+    assert np.array_equal(unkept, kept)

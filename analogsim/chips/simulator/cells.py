@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +13,7 @@ from analogsim.chips.simulator.ageing import AgeingModel, Rows
 from analogsim.chips.simulator.circuit import profile_crc
 from analogsim.chips.simulator.curves import sigma_curve
 from analogsim.chips.simulator.fabrication import Defects
+from analogsim.chips.simulator.levels import UNCHANGED, Levels
 from analogsim.chips.simulator.pulse_response import PulseResponse
 from analogsim.chips.simulator.storage import Mask, Storage
 from analogsim.kernels import cells
@@ -64,6 +64,7 @@ class Cells:
         warming = sigma_curve(heat.coefficient_per_k, heat.kelvin - ROOM_KELVIN)
         self._curves = sigma_curve(profile.noise.mismatch), warming, read_noise
         self._storage = Storage(profile, shared.ageing, seed, grid) if shared.ageing else None
+        self._levels = Levels(grid)  # with a `Storage`, only pulses use them
         self._baselines: Floats | None = None
         self._stale = self._steady = False
         self._unverified: Mask | None = None
@@ -71,11 +72,6 @@ class Cells:
         self._set_mask(None)
         self.shape, self.changes = grid.shape, 0
         self.weights = empty_panels(*grid.shape)
-
-    @cached_property
-    def _levels(self) -> Floats:
-        """With a `Storage`, only pulses need them."""
-        return np.zeros(self._grid.shape, np.float32)
 
     def write(self, codes: Floats, write_index: int, spared: Mask | None = None) -> None:
         """The `spared` cells stay as they are. The others' codes must too, until the next write."""
@@ -107,7 +103,7 @@ class Cells:
     def pulse_rows(self, rows: NDArray[np.int64], counts: PulseCounts) -> None:
         storage, columns = self._storage, counts.shape[2]
         if storage is None:
-            self._response.apply(self._levels, rows, counts, self._removed)
+            self._response.apply(self._levels.values, rows, counts, self._removed)
             self._expose(rows, columns)
             return
         pulsed = np.zeros((rows.max() + 1, columns), np.bool_)
@@ -116,19 +112,19 @@ class Cells:
         # Singly, since the trip through conductances rounds the levels.
         for each in counts.swapaxes(0, 1):
             storage.model.check(storage.oldest_s)
-            self._levels[rows, : storage.shape[1]] = storage.present(rows, steady=True)
-            self._response.apply(self._levels, rows, each[:, None].copy(), self._removed)
+            self._levels.values[rows, : storage.shape[1]] = storage.present(rows, steady=True)
+            self._response.apply(self._levels.values, rows, each[:, None].copy(), self._removed)
             pulsed[rows] = each != 0
             if self._removed.size:
                 pulsed &= ~self._removed[part]
-            storage.hold(self._levels[part], pulsed)
+            storage.hold(self._levels.values[part], pulsed)
             self._stale = True
 
     def copy_tiles(self, tile: Callable[[int], "Cells"]) -> None:
         """Take each tile's levels from fixed-point cells that hold that tile alone."""
         for number, _, part in self._grid.parts():
-            own = self._levels[part]
-            own[:] = tile(number)._levels[: own.shape[0], : own.shape[1]]
+            own = self._levels.values[part]
+            own[:] = tile(number)._levels.values[: own.shape[0], : own.shape[1]]
         self._expose(*self._grid.shape)
 
     def set_removed(self, removed: Mask | None) -> None:
@@ -138,7 +134,7 @@ class Cells:
             return
         self._stale = True
         if self._storage.shape != self._grid.shape:  # cells never written may be stuck, or removed
-            self._expose(*self._grid.shape, np.zeros(self._grid.shape, np.float32))
+            self._expose(*self._grid.shape, (np.zeros(self._grid.shape, np.float32), UNCHANGED))
 
     def read(self, shape: tuple[int, int] | None = None) -> Floats:
         """The weights, or the top left `shape` of them, as shares of full scale."""
@@ -153,7 +149,7 @@ class Cells:
 
     def snapshot(self) -> Snapshot:
         held: Snapshot = (
-            self._storage.snapshot() if self._storage else {"levels": self._levels.copy()}
+            self._storage.snapshot() if self._storage else {"levels": self._levels.values.copy()}
         )
         if self._unverified is not None:
             held["unverified"] = self._unverified.copy()
@@ -163,7 +159,7 @@ class Cells:
         self._response.restore(snapshot)
         self._unverified = snapshot.get("unverified")
         if self._storage is None:
-            self._levels[:] = snapshot["levels"]
+            self._levels.values[:] = snapshot["levels"]
             self._expose(*self._grid.shape)
         else:
             self._storage.restore(snapshot)
@@ -175,13 +171,8 @@ class Cells:
             self._stale = True
         else:
             draws_at = self._seed, write_index, *self._grid.tile_shape, attempt * cells.TRY_LANES
-            step, places = self._level_per_code, self._grid.places
-            levels = self._levels[: codes.shape[0], : codes.shape[1]]
-            before = None if chosen is None else levels.copy()
-            cells.store(codes, step, self._write_noise, draws_at, places, self._levels)
-            if before is not None and chosen is not None:
-                np.copyto(levels, before, where=~chosen)
-            self._expose(*codes.shape)
+            write = self._level_per_code, self._write_noise, draws_at
+            self._expose(len(codes), codes.shape[1], self._levels.write(codes, write, chosen))
         return codes.size if chosen is None else int(np.count_nonzero(chosen))
 
     def _verify(self, codes: Floats, write_index: int, chosen: Mask | None, limit: float) -> int:
@@ -223,9 +214,8 @@ class Cells:
         def expose(part: slice) -> None:
             for top in range(part.start, part.stop, height):
                 band = np.arange(top, min(top + height, part.stop))
-                self._expose(
-                    band, columns, storage.present(band, self._baselines, steady=steady), top
-                )
+                levels = storage.present(band, self._baselines, steady=steady)
+                self._expose(band, columns, (levels, UNCHANGED), top)
 
         share_rows(expose, rows, rows * columns * _PRODUCTS_PER_CELL)
 
@@ -240,12 +230,16 @@ class Cells:
         self.read_variances = empty_panels(*(self._grid.shape if varies else (0, 0)))
 
     def _expose(
-        self, rows: int | Rows, columns: int, levels: Floats | None = None, first_row: int = 0
+        self,
+        rows: int | Rows,
+        columns: int,
+        source: tuple[Floats, cells.Write] | None = None,
+        first_row: int = 0,
     ) -> None:
-        """Of the first so many rows, or of those listed. Given `levels` begin at `first_row`."""
+        """Of the first so many rows, or of those listed. A given `source` begins at `first_row`."""
         self.changes += 1
         cells.expose(
-            self._levels if levels is None else levels,
+            *(source or (self._levels.values, UNCHANGED)),
             first_row,
             np.arange(rows) if isinstance(rows, int) else rows,
             columns,
@@ -253,5 +247,7 @@ class Cells:
             self._curves,
             (*self._defects, self._removed),
             self._level_bounds[1],
+            self._grid.places,
+            cells.scratch(columns),
             (self.weights, self.read_variances),
         )

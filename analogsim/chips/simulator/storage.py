@@ -21,7 +21,7 @@ from analogsim.chips.backend import Grid, Snapshot
 from analogsim.chips.simulator.ageing import AS_PROGRAMMED, AgeingModel, Ages, Rows
 from analogsim.chips.simulator.curves import sigma_curve
 from analogsim.kernels.ageing import Writing, conductances
-from analogsim.kernels.cells import PLANE_LANES, TRY_LANES, DrawsAt, store
+from analogsim.kernels.cells import PLANE_LANES, TRY_LANES, DrawsAt, scratch, store
 from device_profiles import Profile
 
 Mask = NDArray[np.bool_]
@@ -103,7 +103,8 @@ class Storage:
             self._ages_s += seconds
         for plane, draws in enumerate(() if self._later_draws is None else self._later_draws):
             fresh, at = np.zeros_like(draws), self._draws_at(plane, write_index)
-            store(fresh, np.float32(1), sigma_curve(1.0), at, self._grid.places, fresh)
+            write = np.float32(1), sigma_curve(1.0), at
+            store(fresh, write, self._grid.places, scratch(fresh.shape[1]), fresh)
             np.copyto(draws, fresh, where=draws == _TO_BE_DRAWN)
 
     def present(self, rows: Rows, baselines: Floats | None = None, *, steady: bool) -> Floats:
@@ -180,7 +181,7 @@ class Storage:
     def _written(self, aims: Floats, writing: Writing) -> Floats:
         planes = np.empty((self.cells_per_weight, *aims.shape), np.float32)
         cells = aims, np.float32(1), np.arange(len(aims)), writing, (_NO_PLANES, _NO_PLANES)
-        conductances(*cells, AS_PROGRAMMED, 0, self._grid.places, planes)
+        conductances(*cells, AS_PROGRAMMED, 0, self._grid.places, scratch(aims.shape[1]), planes)
         return planes
 
     def _reference(self, rows: Rows, steady: bool) -> Floats:
@@ -193,7 +194,8 @@ class Storage:
 
     def _age(self, cells: _Cells, ages_s: Ages | float, planes: Floats, steady: bool) -> None:
         ageing = self.model.at(ages_s, planes.shape[2], steady=steady)
-        conductances(*cells, ageing, self._flicker_index, self._grid.places, planes)
+        room = scratch(planes.shape[2]), planes
+        conductances(*cells, ageing, self._flicker_index, self._grid.places, *room)
         self.model.leak(planes, cells[2], ages_s, self.written_s, steady=steady)
 
     def _draws_at(self, plane: int, index: int, attempt: int = 0) -> DrawsAt:
