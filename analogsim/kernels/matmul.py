@@ -16,8 +16,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from analogsim.kernels.jit import Scalar, Values, kernel, loop
+from analogsim.kernels.jit import Scalar, Values, kernel, lean_kernel, loop
 from analogsim.kernels.lanes import WIDTH
+from analogsim.kernels.rows import put, take
 from analogsim.kernels.threads import share_rows
 from analogsim.kernels.transpose import transpose
 
@@ -160,10 +161,12 @@ def pack(matrix: Values) -> Values:
     return panels
 
 
-def unpack(panels: Values, rows: int, columns: int) -> Values:
-    """The first rows and columns of a packed matrix, as a plain one."""
-    used = panels[: -(-columns // PANEL), :rows]
-    return used.transpose(1, 0, 2).reshape(rows, -1)[:, :columns]
+@lean_kernel
+def unpack(panels: Values, unit: np.float32, out: Values) -> None:
+    """The top left of a packed matrix, divided by `unit`."""
+    for row in range(out.shape[0]):
+        for start in range(0, out.shape[1], PANEL):
+            put(out[row], start, take(panels[start // PANEL, row], 0) / unit)
 
 
 def transposed_panels(panels: Values, rows: int, columns: int) -> Values:

@@ -220,7 +220,9 @@ class Cells:
         share_rows(expose, rows, rows * columns * _PRODUCTS_PER_CELL)
 
     def _exposed(self, shape: tuple[int, int]) -> Floats:
-        return np.asarray(unpack(self.weights, *shape) / self._full_level, np.float32)
+        shares = np.empty(shape, np.float32)
+        unpack(self.weights, self._full_level, shares)
+        return shares
 
     def _set_mask(self, removed: Mask | None) -> None:
         self._removed = np.empty((0, 0), np.bool_) if removed is None else removed
