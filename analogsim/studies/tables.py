@@ -34,7 +34,7 @@ def interval_text(mean: float, low: float, high: float, form: str | None = None)
         return "none"
     if form is None:
         decimals = max(0, 1 - math.floor(math.log10(high - low))) if high > low else None
-        form = "{:.4g}" if decimals is None else f"{{:,.{decimals}f}}"
+        form = "{:.4g}" if decimals is None else f"{{:z,.{decimals}f}}"
     interval = "" if math.isnan(low) else f" ({form.format(low)} to {form.format(high)})"
     return form.format(mean) + interval
 

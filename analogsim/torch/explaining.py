@@ -26,6 +26,7 @@ from analogsim.studies.twins.twin import Twin
 from analogsim.torch.matrix import Matrix
 from analogsim.torch.metric import Judge, Metric
 from analogsim.torch.tensors import to_host
+from analogsim.torch.threads import torch_threads
 from device_profiles import Profile
 
 DEFAULT_TRIALS, DEFAULT_TOP_LAYERS = 5, 8
@@ -53,7 +54,8 @@ def explain(
     """
     judge, sense = Judge(model, metric), checks.flag("higher_is_better", higher_is_better)
     study = Study(twin, trials, age_s, compensate, top_layers, announce, progress)
-    return study.run(_ModelSubject(judge, sense), judge.stay.chip)
+    with torch_threads():
+        return study.run(_ModelSubject(judge, sense), judge.stay.chip)
 
 
 class _ModelSubject:
@@ -102,10 +104,9 @@ class _ModelSubject:
     def visit(self, chip: Chip, *, to_age: bool = False) -> Iterator[Seated]:
         judge = self._judge
         judge.follow()
-        pulsed = [matrix.name for matrix in judge.matrices if _is_pulsed(matrix)]
-        if written := [
-            matrix.name for matrix in judge.matrices if pulsed and matrix.name not in pulsed
-        ]:
+        pulsed = [matrix.name for matrix in judge.matrices if matrix.is_pulsed]
+        written = [matrix.name for matrix in judge.matrices if not matrix.is_pulsed]
+        if pulsed and written:
             raise AnalogsimError(
                 f"{pulsed[0]} was set by pulses and {written[0]} was written, so they have no one "
                 "ideal to be compared with; pulse every layer on the chip, or explain a deepcopy, "
@@ -119,10 +120,6 @@ class _ModelSubject:
 
     def release(self, chip: Chip) -> None:
         self._judge.stay.release()
-
-
-def _is_pulsed(matrix: Matrix) -> bool:
-    return matrix.keeper is not None and matrix.is_pinned
 
 
 def _parts(matrix: Matrix) -> Iterator[Weights]:

@@ -24,6 +24,7 @@ from analogsim.studies.faults import DEFAULT_FRACTIONS, RemovalOrder, fault_tabl
 from analogsim.torch.conversion import Model, copied
 from analogsim.torch.matrix import Matrix
 from analogsim.torch.metric import Judge, Metric, matrices_in
+from analogsim.torch.threads import torch_threads
 
 
 def fault_sweep(
@@ -42,7 +43,9 @@ def fault_sweep(
     """
     judges = [Judge(each, metric) for each in (model if isinstance(model, Sequence) else [model])]
     check_alike((_shapes(each.matrices) for each in judges), "model")
-    return fault_table(sweep(removal(fractions, seed), list(map(_visit, judges)), trials, progress))
+    with torch_threads():
+        scores = sweep(removal(fractions, seed), list(map(_visit, judges)), trials, progress)
+    return fault_table(scores)
 
 
 def remove_weights(model: Model, fraction: float, seed: int = 0) -> Model:

@@ -19,7 +19,7 @@ import analogsim as asim
 import analogsim.torch as at
 from analogsim.torch.conversion import stay_of
 
-X = randn(32, 8)
+X = randn(32, 2, 8)[:, 0]  # strided, as a first token is
 BOARD = profile({"array.inputs": 16, "array.outputs": 8, "noise.mismatch": 0.3}, "generic")
 
 
@@ -254,6 +254,62 @@ def test_a_planted_source_is_the_one_found(keys, cause):
     assert found.layers["0.weight"][:3] == (4, 9, [0, 1])
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"weights.bits": 8, "dac.bits": 8, "dac.coding": "unsigned"},
+        {"weights.bits": 8, "cells.slices": 2, "dac.bits": 8, "dac.serial": True},
+        asim.load_profile("fixed8").stated(),
+    ],
+)
+def test_calibrated_ranges_are_kept_and_their_clipping_is_a_source(keys):
+    model = small()
+    analog, metric = at.convert(model, profile(keys)), distance_from(model)
+    at.set_input_ranges(analog, {"0.weight": 0.5})
+    found = at.explain(analog, metric, higher_is_better=False)
+    assert found.cause == "input clipping"
+    assert found.score["metric"].mean == metric(analog).item()
+    assert found.layers["0.weight"].clipped.inputs == pytest.approx(
+        (X.abs() > 0.5).sum().item() / 256, 0.02
+    )
+    alone = {name: part.alone["metric"].mean for name, part in found.sources.parts.items()}
+    assert alone["input rounding"] < 1e-5 > alone["weight rounding"]
+    assert alone["input clipping"] == pytest.approx(
+        metric(lambda x: model(x.clamp(-0.5, 0.5))).item(), 0.02
+    )
+
+
+def test_pulsed_weights_stay_in_their_cells():
+    chip = asim.connect(profile({"ageing.drift": 0.05, "pulse.step": 0.01, "noise.mismatch": 0.2}))
+    analog, metric = at.convert(small(), chip), distance_from(small())
+
+    def pulse(**options):
+        optimizer = at.PulsedSGD(analog, 0.1, **options)
+        analog(X).square().mean().backward()
+        optimizer.step()
+        analog.zero_grad()
+
+    pulse(params=analog[0].parameters())
+    with refused("0.weight was set by pulses and 2.weight was written"):
+        at.explain(analog, metric)
+    pulse()
+    before, written = cells(analog), chip.counts.writes
+    at.fault_sweep(analog, metric, fractions=[0.5], trials=1)
+    found = at.explain(
+        analog, metric, higher_is_better=False, trials=2, age_s=1e4, compensate=False
+    )
+    assert list(found.sources.parts) == ["drift"]
+    assert "already has these in it: mismatch" in found.notes[0]
+    assert found.ideal["metric"] == pytest.approx(metric(analog).item(), 1e-3)
+    torch.testing.assert_close(
+        (cells(analog), chip.counts.writes), (before, written), rtol=0, atol=0
+    )
+    chip.wait(1e4, compensate=False)
+    assert found.score["metric"].mean == pytest.approx(metric(analog).item(), 1e-3)
+    with refused("aged since they were pulsed"):
+        at.explain(analog, metric)
+
+
 class Block(nn.Linear):
     def forward(self, x):
         return x + super().forward(x).tanh() / 8
@@ -341,6 +397,11 @@ def test_mistakes_are_named(study):
             study(analog, metric)
     with refused("is on no chip; pass the copy that analogsim.torch.convert"):
         study(small(), size)
+
+
+def test_a_metric_that_seems_to_gain_points_to_its_direction():
+    found = explained(small(), profile({"weights.bits": 3}), higher_is_better=True)
+    assert "better on the chip, given higher_is_better=True" in found.answer
 
 
 def test_what_cannot_be_explained_is_refused():

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from analogsim import checks
 from analogsim.checks import Floats
 from analogsim.chips import ranging
 from analogsim.chips.array import Array
@@ -66,6 +67,7 @@ class ClipCounter:
 
     def note(self, x: Floats) -> None:
         """Of vectors that went in by another way."""
+        x = checks.floats(x)
         self._vectors += len(x)
         dac, ranges = converter(self._chip.spec.inputs), np.empty(len(x))
         rule = tuple(self._array.holding.forward.ranging)

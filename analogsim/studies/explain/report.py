@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from analogsim.studies.explain.explanation import Explanation
 
 _MOST_LAYERS = 12  # in a plot, or a table that is not folded
-_LONGEST_LABEL = 40
+_LONGEST_LABEL = 48
 
 Bars = Mapping[str, Sequence[Estimate]]
 
@@ -90,7 +90,8 @@ def _plot_gaps(found: "Explanation") -> Figure:
 def _figure(names: Sequence[str], panels: int, bars: int = 2) -> tuple[Figure, list[Axes]]:
     figure = Figure(figsize=(8.6, 1.2 + 0.17 * bars * len(names)), layout="constrained")
     axes = [tidied(each) for each in figure.subplots(1, panels, sharey=True, squeeze=False)[0]]
-    ends = (name if len(name) <= _LONGEST_LABEL else f"…{name[-_LONGEST_LABEL:]}" for name in names)
+    stems = (name.removesuffix(".weight") for name in names)
+    ends = (name if len(name) <= _LONGEST_LABEL else f"…{name[-_LONGEST_LABEL:]}" for name in stems)
     axes[0].set_yticks(range(len(names)), map(plain, ends))
     axes[0].set_ylim(len(names) - 0.5, -0.5)
     return figure, axes
@@ -103,5 +104,6 @@ def _draw(axes: Axes, bars: Bars, scale: float) -> None:
         places = np.arange(len(means)) - 0.4 + (index + 0.5) * height
         axes.barh(places, means, height, xerr=highs - means, color=colour, label=label)
     axes.axvline(0, color="black", linewidth=0.8)
+    axes.locator_params("x", nbins=5)
     axes.set_axisbelow(True)
     axes.grid(False, axis="y")

@@ -15,13 +15,7 @@ from analogsim.chips.chip import Chip
 from analogsim.kernels.converters import InputRanging
 from analogsim.studies.explain.attribution import Scores
 from analogsim.studies.explain.layers import unwarned
-from analogsim.studies.explain.sources import (
-    INPUT_CLIPPING,
-    WEIGHT_CLIPPING,
-    Source,
-    sources_of,
-    varies,
-)
+from analogsim.studies.explain.sources import WEIGHT_CLIPPING, Source, sources_of, varies
 from analogsim.studies.explain.subject import Reference, Seated
 from analogsim.studies.explain.variants import program, variant
 from device_profiles import Profile
@@ -40,7 +34,9 @@ class Place(NamedTuple):
 
     tiles: list[int]
     weight_range: float | None
-    input_range: float | None
+    """Fixed for pulses."""
+    frozen_range: float | None
+    """A calibrated input range."""
     ranging: InputRanging
     snapshot: Snapshot | None
     """Of simulated cells that pulses have set."""
@@ -54,26 +50,17 @@ class Seat(NamedTuple):
 
     @classmethod
     def of(cls, seated: Seated, chip: Chip) -> Self:
-        # A chip with neurons fixes its own ranges, and so does its twin.
-        is_chips_own = chip.spec.neuron and not seated.is_pulsed
         places = [
             Place(
                 array.tiles,
-                None if is_chips_own else array.holding.weight_range or None,
-                None if is_chips_own else array.holding.input_range or None,
+                array.holding.weight_range if seated.is_pulsed else None,
+                array.holding.forward.frozen,
                 array.holding.forward.ranging,
                 array.snapshot() if seated.is_pulsed else None,
             )
             for array in seated.arrays
         ]
         return cls(places, seated.is_pulsed, chip.seed, chip.profile is None)
-
-    @property
-    def clipping(self) -> list[Source]:
-        """What its fixed ranges can cause. Pulses never take a weight past its range."""
-        weights = not self.is_pulsed and any(each.weight_range for each in self.places)
-        inputs = any(each.input_range for each in self.places)
-        return [WEIGHT_CLIPPING] * weights + [INPUT_CLIPPING] * inputs
 
 
 class Simulation:
@@ -85,7 +72,8 @@ class Simulation:
         self._reference, self._profile, self._seat, self._age = reference, profile, seat, age
         self.trials = trials
         self.on_score: Callable[[], object] = lambda: None
-        stated = sources_of(profile, aged=bool(age and age.seconds), clipping=seat.clipping)
+        calibrated = any(place.frozen_range for place in seat.places)
+        stated = sources_of(profile, aged=bool(age and age.seconds), calibrated=calibrated)
         self.held = [each for each in stated if each.in_cells and seat.is_pulsed]
         """Pulsed weights were read from their cells, and so have these in them already."""
         self.sources = {each.name: each for each in stated if each not in self.held}
@@ -135,8 +123,8 @@ class Simulation:
         same_tiles = all(_has_tiles(chip, each.values.shape, place) for each, place in pairs)
         arrays = []
         for each, place in pairs:
-            ranges, tiles = (place.weight_range, place.input_range), place.tiles
-            arrays.append(program(chip, each.values, *ranges, tiles if same_tiles else None))
+            ranges = place.weight_range, place.frozen_range
+            arrays.append(program(chip, each.values, *ranges, place.tiles if same_tiles else None))
             if self._seat.is_pulsed:
                 arrays[-1].holding.pin("pulsed")
             if place.snapshot is not None:

@@ -93,11 +93,8 @@ DESIGN = (
 """How the keys begin that cause no error of their own. They stay in every variant."""
 
 
-def sources_of(profile: Profile, *, aged: bool, clipping: Collection[Source] = ()) -> list[Source]:
-    """Those that can act on a product, `aged` or straight after the write.
-
-    Ranges follow the values, unless the chip has neurons or the user's own cause some `clipping`.
-    """
+def sources_of(profile: Profile, *, aged: bool, calibrated: bool = False) -> list[Source]:
+    """Those that can act on a product, `aged` or straight after the write."""
     spec, digital = specification(profile), profile.fixed_point is not None
     rounded = {
         WEIGHT_ROUNDING: profile.weights,
@@ -105,8 +102,8 @@ def sources_of(profile: Profile, *, aged: bool, clipping: Collection[Source] = (
         OUTPUT_ROUNDING: profile.adc,
     }
     acts = {source: converter.bits for source, converter in rounded.items()} | {
-        WEIGHT_CLIPPING: spec.neuron or WEIGHT_CLIPPING in clipping,
-        INPUT_CLIPPING: spec.neuron or INPUT_CLIPPING in clipping,
+        WEIGHT_CLIPPING: spec.neuron,  # ranges follow the values on any other chip
+        INPUT_CLIPPING: spec.neuron or calibrated,
         ADC_CLIPPING: not digital and (spec.output_limit or spec.outputs),
         OVERFLOW: digital and spec.output_limit,
     }

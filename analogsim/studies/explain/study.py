@@ -21,7 +21,7 @@ from analogsim.studies.explain.attribution import attribute, choices, estimates,
 from analogsim.studies.explain.explanation import Explanation, Layer, TwinCheck
 from analogsim.studies.explain.layers import Outputs, gaps, squared_distances, unwarned
 from analogsim.studies.explain.simulation import Age, Seat, Simulation
-from analogsim.studies.explain.subject import Reference, Seated, Subject
+from analogsim.studies.explain.subject import Reference, Seated, Subject, Weights
 from analogsim.studies.twins.probing.regions import Footprint
 from analogsim.studies.twins.twin import Twin
 from device_profiles import Profile
@@ -31,6 +31,7 @@ MAX_TRIALS, MAX_LAYERS = 1000, 10**6
 
 _BOARD_PASSES = 5
 _FEWEST_TWIN_RUNS = 10
+_UNMOVED = 1e-4
 _DRIFT_SHARES, _SHORTEST_AGE_S = (0.01, 0.1, 1), 1e-9
 
 Announce = Callable[[object], object]
@@ -75,6 +76,12 @@ class Study:
                 raise AnalogsimError(
                     f"the network has aged on {chip.spec.name}, and each trial writes it afresh; "
                     "start afresh with chip.release, and pass the age as age_s"
+                )
+            if seated.is_pulsed and _have_moved(seated.arrays, subject.weights()):
+                raise AnalogsimError(
+                    f"the cells of {chip.spec.name} have aged since they were pulsed, so the "
+                    "weights no longer say what they hold; explain straight after the last "
+                    "pulses, and pass the age as age_s"
                 )
             seat = Seat.of(seated, chip)
         reference = Reference(subject)
@@ -211,6 +218,14 @@ def _obstacle(chip: Chip, arrays: Sequence[Array]) -> str | None:
     if Feature.EXACT not in chip.spec.features and _is_pinned(arrays):
         return f"the cells hold pulsed or aged weights, which would be lost; {way_out}"
     return None
+
+
+def _have_moved(arrays: Sequence[Array], weights: Sequence[Weights]) -> bool:
+    held = [array.read() for array in arrays]
+    read = [
+        each.values if each.removed is None else each.values * ~each.removed for each in weights
+    ]
+    return bool(squared_distances(held, read, read).max() > _UNMOVED**2)
 
 
 def _is_pinned(arrays: Sequence[Array]) -> bool:

@@ -45,6 +45,7 @@ _FINEST_BITS, _WIDEST_BITS, _FAR = 24, 48, 2**62
 
 
 def variant(profile: Profile, seed: int, off: Collection[Source]) -> Chip:
+    """Weights may be left unclipped only where their ranges are fixed."""
     return Chip(_Backend(profile, seed, off), profile.name, seed, profile)
 
 
@@ -52,14 +53,15 @@ def program(
     chip: Chip,
     weights: Floats,
     weight_range: float | None,
-    input_range: float | None,
+    frozen_range: float | None,
     tiles: Sequence[int] | None,
 ) -> Array:
-    """On a variant. Automatic ranges clip nothing, and are chosen from the converters' ends."""
-    backend = cast(_Backend, chip._state.backend)
-    ranges = {WEIGHT_CLIPPING: weight_range, INPUT_CLIPPING: input_range}
-    backend.keep([source for source, fixed in ranges.items() if not (fixed or chip.spec.neuron)])
-    return chip.program(weights, weight_range=weight_range, input_range=input_range, tiles=tiles)
+    """On a variant."""
+    cast(_Backend, chip._state.backend).has_fixed_inputs = bool(frozen_range or chip.spec.neuron)
+    array = chip.program(weights, weight_range=weight_range, tiles=tiles)
+    if frozen_range:
+        array.holding.forward.freeze(frozen_range)
+    return array
 
 
 @dataclass(frozen=True)
@@ -76,8 +78,9 @@ class _Backend:
     board = None
 
     def __init__(self, profile: Profile, seed: int, off: Collection[Source]) -> None:
-        self.real, self.seed, self._off = specification(profile), seed, off
-        self.off = off
+        self.real, self.seed, self.off = specification(profile), seed, off
+        self.has_fixed_inputs = bool(self.real.neuron)
+        """Whether the next block does. Automatic ranges are chosen from the DAC's ends."""
         self.crc, self.is_chained = profile_crc(profile), profile.neurons.chained
         lessened = without(profile, off)
         if off and profile.ageing.given():
@@ -87,11 +90,6 @@ class _Backend:
             lessened = self._widened(lessened)
         self._inner = SimulatedBackend(lessened, seed)
         self.wait, self.close = self._inner.wait, self._inner.close
-        self.keep(())
-
-    def keep(self, sources: Collection[Source]) -> None:
-        """Leave these on after all, in the blocks that are made from now."""
-        self.off = [source for source in self._off if source not in sources]
         weights, self.steps_a_code = self._weight_codes()
         self.spec = replace(self.real, weights=weights, output_step=self._inner.spec.output_step)
         if self.steps_a_code > 1:  # or the host would ask for sums in float64
@@ -148,16 +146,17 @@ class _Block:
         self.approximation_error = inner.approximation_error
         self._remainders: Floats | None = None
         off, is_whole = backend.off, not isinstance(inner, AnalogBlock)
-        self._steps_a_code, self._lifted_dac = backend.steps_a_code, converter(backend.real.inputs)
-        _lift(self._lifted_dac, INPUT_ROUNDING in off, INPUT_CLIPPING in off)
-        self._mends_inputs = is_whole and (INPUT_ROUNDING in off or INPUT_CLIPPING in off)
+        dac_lifts = INPUT_ROUNDING in off, INPUT_CLIPPING in off and backend.has_fixed_inputs
+        self._lifted_dac = converter(backend.real.inputs)
+        _lift(self._lifted_dac, *dac_lifts)
+        self._mends_inputs = is_whole and any(dac_lifts)
         self._mends_weights = backend.spec.weights != backend.real.weights and (
             backend.real.slices > 1 or (is_whole and not isinstance(inner, SlicedBlock))
         )
         for record in _circuits(inner, chained=backend.is_chained):
             _lift(record["adc"], OUTPUT_ROUNDING in off, ADC_CLIPPING in off)
             if not is_whole:
-                _lift(record["dac"], INPUT_ROUNDING in off, INPUT_CLIPPING in off)
+                _lift(record["dac"], *dac_lifts)
 
     def profile_crc(self) -> int:
         """The real design's, so that what pulses left in its cells can be restored."""
@@ -165,7 +164,7 @@ class _Block:
 
     def write(self, codes: Floats, write_index: int) -> None:
         backend = self._backend
-        codes = codes / np.float32(self._steps_a_code)
+        codes = codes / np.float32(backend.steps_a_code)
         if self._mends_weights:
             cell, wanted = converter(backend.real.weights), codes.copy()
             full_scale, at = float(cell["full_scale"][0]), (backend.seed, self._tile, write_index)

@@ -108,6 +108,8 @@ def _outcome(found: "Explanation") -> str:
         verb = "falls" if metric.higher_is_better else "rises"
         return _capital(f"{name} {verb} from {ideal} in ideal arithmetic to {score} {on}.")
     verdict = "it is better on the chip" if metric.is_help(found.lost) else "little or no loss"
+    if metric.name == "metric" and metric.is_help(found.lost):
+        verdict += f", given higher_is_better={metric.higher_is_better}"
     if found.lost[metric.name].mean >= metric.least > 0:
         verdict = "too few trials to tell that from chance"
     return _capital(f"{name} is {ideal} in ideal arithmetic and {score} {on}: {verdict}.")
