@@ -5,9 +5,10 @@ too large a one leaves them to the converters' steps and the noise. So ranges ar
 itself, which needs no model of any of these and works on a board.
 """
 
+import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -23,13 +24,14 @@ from analogsim.kernels.converters import converter, encode_inputs
 from analogsim.kernels.matmul import matmul
 from analogsim.torch.matrix import Matrix
 from analogsim.torch.metric import Judge, matrices_in
+from analogsim.torch.threads import torch_threads
 
 Run = Callable[[Any, Any], object]
 
-_KEPT = 512  # vectors, for each array
-_POWER = 4
+_LARGEST_KEPT, _RANDOM_KEPT = 128, 384  # vectors, for each array
 _LIMITS = 1e-30, 1e30
 _STEPS = 4  # to a doubling
+_LEAST_SHARE = 1 / 8  # of a typical vector's need: below it, a noisy chip would do best by silence
 _TOLERANCE = 1.02  # of the least squared error, given up as room for inputs that were not seen
 
 
@@ -68,7 +70,7 @@ def calibrate(
             matrix.freeze(None)
             samples[matrix] = [_Sample(array) for array in matrix.arrays]
         judge.score([sample.run for own in samples.values() for sample in own])
-        with judge.evaluating():
+        with judge.evaluating(), torch_threads():
             found = {each: _best_range(each, own) for each, own in samples.items() if any(own)}
         ranges |= found
     finally:
@@ -113,58 +115,81 @@ def _run(model: nn.Module, batch: Any) -> object:
     return model(**x) if isinstance(x, Mapping) else model(x)
 
 
-class _Sample:
-    """A few of an array's input vectors, weighted to stand for all. It is false until it has any.
+class _Top:
+    """The vectors with the highest keys so far, and the ranges that they need."""
 
-    This is priority sampling (Duffield, Lund and Thorup, 2007). The chance that a vector is kept
-    rises steeply with the range that it needs, so that rare large ones are not missed.
+    def __init__(self, size: int, inputs: int) -> None:
+        self._size, self.x = size, np.empty((0, inputs), np.float32)
+        self.needs = self._keys = np.empty(0)
+
+    def add(self, x: Floats, needs: NDArray[Any], keys: NDArray[Any]) -> None:
+        least = self._keys[-1] if len(self.x) == self._size else 0
+        if (new := np.flatnonzero(keys > least)).size:
+            new = new[np.argsort(-keys[new], kind="stable")[: self._size]]
+            keys = np.concatenate([self._keys, keys[new]])
+            kept = np.argsort(-keys, kind="stable")[: self._size]
+            self.x, self._keys = np.concatenate([self.x, x[new]])[kept], keys[kept]
+            self.needs = np.concatenate([self.needs, needs[new]])[kept]
+
+
+class _Sample:
+    """An array's most demanding input vectors, and random ones that stand for the rest.
+
+    What a vector needs is its automatic range. The sample is false until it has seen any but zeros.
     """
 
     def __init__(self, array: Array) -> None:
-        self._array, self._random = array, np.random.default_rng(0)
-        self._x = np.empty((0, array.shape[1]), np.float32)
-        self.needs = self._priorities = np.empty(0)
+        self._array, self._lots, self._count = array, np.random.default_rng(0), 0
+        self.largest = _Top(_LARGEST_KEPT, array.shape[1])
+        self.random = _Top(_RANDOM_KEPT, array.shape[1])
 
     def __bool__(self) -> bool:
-        return bool(self.needs.size)
+        return self._count > 0
 
     def run(self, x: Floats) -> NDArray[Any]:
         y, holding = self._array(x), self._array.holding
         x, needs = checks.floats(x), np.empty(len(x))
         automatic, dac = tuple(holding.forward.ranging), converter(holding.spec.inputs)
         encode_inputs(x, automatic, dac, (0, 0, 0), np.empty_like(x), needs)
-        priorities = needs**_POWER / (1 - self._random.random(len(x)))
-        least = self._priorities[-1] if len(self.needs) > _KEPT else 0
-        if (new := np.flatnonzero(priorities > least)).size:
-            priorities = np.concatenate([self._priorities, priorities[new]])
-            kept = np.argsort(-priorities)[: _KEPT + 1]
-            self._x = np.concatenate([self._x, x[new]])[kept]
-            self.needs = np.concatenate([self.needs, needs[new]])[kept]
-            self._priorities = priorities[kept]
+        self._count += int(np.count_nonzero(needs))
+        self.largest.add(x, needs, needs)
+        self.random.add(x, needs, self._lots.random(len(x)) * (needs > 0))
         return y
 
     def error_against(self, weights: Floats) -> Callable[[], float]:
-        """It gives the squared error of all that was seen, at the range that the array then has."""
-        x, route = self._x[:_KEPT], self._array.holding.forward
-        threshold = self._priorities[_KEPT] if len(self.needs) > _KEPT else 0
-        counts = np.maximum(1, threshold / self.needs[:_KEPT] ** _POWER)
+        """It gives the error of all that was seen, at the range that the array then has.
+
+        A vector's squared error is relative to its own outputs plus a typical vector's. Otherwise a
+        few huge ones, as transformers have, would leave all the others without resolution.
+        """
+        largest, route = self.largest, self._array.holding.forward
+        others = self._count - len(largest.x)
+        rest = self.random.x[(self.random.needs <= largest.needs[-1]) & (others > 0)]
+        x = np.concatenate([largest.x, rest])
+        counts = np.repeat([1, others / max(1, len(rest))], [len(largest.x), len(rest)])
         exact = matmul(x, checks.floats(weights.T)).astype(np.float64)
+        sizes = np.square(exact).sum(1)
+        if not (useful := sizes > 0).any():
+            return lambda: 0.0
+        typical = np.quantile(sizes[useful], 0.5, weights=counts[useful], method="inverted_cdf")
 
         def error() -> float:
             before = route.inputs_clipped, route.outputs_clipped  # a trial's are not the user's
             y = self._array(x)
             route.inputs_clipped, route.outputs_clipped = before
-            return float((np.square(y - exact).sum(1) * counts).sum())
+            return float((np.square(y - exact).sum(1) * counts / (sizes + typical)).sum())
 
         return error
 
 
 def _best_range(matrix: Matrix, samples: list[_Sample]) -> float:
-    """The largest whose error is near the least. Halvings find the place, then finer steps."""
+    """The largest whose error is near the least. Doublings find the place, then finer steps."""
     weights = matrix.values() if matrix.removed is None else matrix.values() * ~matrix.removed
     parts = zip(samples, np.split(weights, len(samples)), strict=True)
     errors = [sample.error_against(own) for sample, own in parts if sample]
-    top, tried = max(float(sample.needs.max()) for sample in samples if sample), {}
+    top = max(float(sample.largest.needs[0]) for sample in samples if sample)
+    usual = np.median(np.concatenate([sample.random.needs for sample in samples]))
+    tried: dict[int, float] = {}
 
     def at(step: int) -> float:
         return float(np.clip(top * 2 ** (step / _STEPS), *_LIMITS))
@@ -176,10 +201,12 @@ def _best_range(matrix: Matrix, samples: list[_Sample]) -> float:
                 tried[step] = sum(each() for each in errors)
         return tried[step]
 
-    for way in _STEPS, -_STEPS:
-        step = 0
-        while error(step + way) * _TOLERANCE < error(step):
-            step += way
+    for step in count(math.ceil(math.log2(usual * _LEAST_SHARE / top)) * _STEPS, _STEPS):
+        least = min(tried.values(), default=math.inf)
+        # Once few vectors clip, twice the least error is noise, which only grows with the range.
+        is_past = error(step) > 2 * least and at(step) > 2 * usual
+        if is_past or (step > 0 and error(step) * _TOLERANCE >= least):
+            break
     best = min(tried, key=error)
     least = min(map(error, range(best - _STEPS + 1, best + _STEPS)))
     return at(max(step for step in tried if error(step) <= least * _TOLERANCE))

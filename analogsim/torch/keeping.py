@@ -5,10 +5,12 @@ stays the true gradient, and has the last word: the factors go when it is cleare
 it is, and are refused if it is anything but their sum.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from analogsim.checks import Floats
@@ -19,6 +21,7 @@ from analogsim.learning.rules.pulsed_transfer import Transfer
 from analogsim.torch.matrix import Matrix
 from analogsim.torch.products import Span
 from analogsim.torch.tensors import from_host, to_host
+from analogsim.torch.threads import torch_threads
 
 MOST_PASSES, MOST_ROWS = 32, 4096
 """Factors are dropped once they pass both, so that memory is bounded."""
@@ -27,11 +30,15 @@ _PROBES = 2
 _ROUNDING = 1e-5
 
 
+Mark = NDArray[np.float64]
+"""A gradient's rows times the probes, which is enough to tell it from any other."""
+
+
 class _Use(NamedTuple):
-    part: int
-    factors: Factors
-    mark: Tensor
-    """Its gradient times the probes, which is enough to tell it from any other."""
+    parts: range
+    x: Floats
+    d: Floats
+    mark: Mark
 
 
 class Keeper:
@@ -60,7 +67,7 @@ class Keeper:
         if not wants_x or torch.is_grad_enabled() or not any(m.is_pulsed for m in self._peers):
             return None
         arrays = self.matrix.arrays
-        with self.matrix.named():
+        with torch_threads(), self.matrix.named():
             if span.backwards:  # a calibrated range is for inputs, and would round deltas away
                 return None if self.matrix.frozen_range else from_host(arrays[0](to_host(d)), x)
             pairs = zip(span.parts, d.chunk(len(span.parts), 1), strict=True)
@@ -73,7 +80,7 @@ class Record:
 
     def __init__(self, matrix: Matrix) -> None:
         self._matrix, self._parameter = matrix, matrix.parameter
-        probes = draw((matrix.shape[1], _PROBES), 0, Source.PROBES, 0, normal=True)
+        probes = draw((_PROBES, matrix.shape[1]), 0, Source.PROBES, 0, normal=True)
         self._probes = torch.from_numpy(probes)
         self._latest: list[_Use] = []
         """Of a backward pass that may not be adding to `.grad`, as `autograd.grad` does not."""
@@ -86,14 +93,11 @@ class Record:
             grad = self._parameter.grad
             self._pass, self._grad_before = running, grad
             self._version_before = 0 if grad is None else grad._version
-        removed, size = self._matrix.removed, self._matrix.part_shape[0]
-        inputs = to_host(x).copy()  # a loop may fill the same tensor with its next batch
-        for part, deltas, own in zip(
-            span.parts, d.split(size, 1), gradient.split(size), strict=True
-        ):
-            if removed is not None:
-                own = own * from_host(~removed[part * size : (part + 1) * size], own)
-            self._latest.append(_Use(part, (inputs, to_host(deltas).copy()), self._mark(own)))
+        if (removed := self._matrix.removed) is not None:
+            gradient = gradient * from_host(~removed[self._outputs(span.parts)], gradient)
+        # Copies, since a loop may fill the same tensor with its next batch.
+        copies = to_host(x).copy(), to_host(d).copy()
+        self._latest.append(_Use(span.parts, *copies, self._mark(gradient)))
 
     @property
     def is_summed(self) -> bool:
@@ -102,54 +106,65 @@ class Record:
 
     def factors(self) -> dict[int, Factors]:
         """By part, for those that have a gradient. It is `(x.T @ d).T`."""
-        self._settle()
-        if (grad := self._parameter.grad) is None:
+        if (found := self._settle()) is None:
             return {}
-        rows = self._matrix.rows(grad)
-        if not (scale := self._scale(rows)):
-            return {}
-        if self.is_summed:
-            unit = np.eye(self._matrix.part_shape[0], dtype=np.float32)
-            parts = enumerate(rows.split(len(unit)))
-            return {part: (to_host(own).copy(), unit) for part, own in parts}
-        return {
-            part: (_joined([x for x, _ in own]), _joined([d for _, d in own]) * np.float32(scale))
-            for part, own in sorted(self._kept.items())
-        }
+        scale, size = self._scale(found.ravel()), self._matrix.part_shape[0]
+        if self.is_summed and (grad := self._parameter.grad) is not None:
+            parts = enumerate(self._matrix.rows(grad).split(size))
+            return {
+                part: (to_host(own).copy(), np.eye(size, dtype=np.float32)) for part, own in parts
+            }
+        joined = {}
+        for part, uses in sorted(self._kept.items()):
+            x, d = uses[0] if len(uses) == 1 else map(np.concatenate, zip(*uses, strict=True))
+            joined[part] = x, np.multiply(d, np.float32(scale), order="C")
+        return joined
 
-    def _settle(self) -> None:
+    def _settle(self) -> Mark | None:
+        """Take in the latest pass. Returns the mark of `.grad`, unless that is absent or zero."""
         grad, latest, self._latest = self._parameter.grad, self._latest, []
-        if grad is None or not self._mark(self._matrix.rows(grad)).any():
+        if grad is None or not (found := self._mark(self._matrix.rows(grad))).any():
             self._clear()
-        elif latest and (grad is not self._grad_before or grad._version != self._version_before):
+            return None
+        if latest and (grad is not self._grad_before or grad._version != self._version_before):
             self._passes += 1
-            for part, factors, own in latest:
-                self._marks[part] += own
-                self._size += float(own.norm())
-                self._rows += len(factors[0])
-                if len(factors[0]):
-                    self._kept.setdefault(part, []).append(factors)
+            size = self._matrix.part_shape[0]
+            for parts, x, d, mark in latest:
+                self._marks[self._outputs(parts)] += mark
+                self._size += _length(mark)
+                self._rows += len(x)
+                for place, part in enumerate(parts if len(x) else ()):
+                    deltas = d[:, place * size : (place + 1) * size]
+                    self._kept.setdefault(part, []).append((x, deltas))
             if self.is_summed:
                 self._kept.clear()
+        return found
 
     def _clear(self) -> None:
         self._kept: dict[int, list[Factors]] = {}
-        self._marks = torch.zeros(self._matrix.form.parts, self._matrix.part_shape[0], _PROBES)
+        self._marks = np.zeros((self._matrix.shape[0], _PROBES))
         self._passes = self._rows = 0
         self._size = 0.0
 
-    def _mark(self, rows: Tensor) -> Tensor:
-        return rows.detach().cpu() @ self._probes
+    def _outputs(self, parts: range) -> slice:
+        size = self._matrix.part_shape[0]
+        return slice(parts.start * size, parts.stop * size)
 
-    def _scale(self, rows: Tensor) -> float:
+    def _mark(self, rows: Tensor) -> Mark:
+        out = torch.empty(_PROBES, len(rows), dtype=torch.float32)  # which autocast leaves alone
+        torch.mm(self._probes, rows.detach().cpu().float().t(), out=out)
+        return out.numpy().T.astype(np.float64, order="C")
+
+    def _scale(self, found: Mark) -> float:
         """What the gradient has been multiplied by, as in clipping its norm."""
-        found, expected = self._mark(rows).double().ravel(), self._marks.double().ravel()
-        if not found.isfinite().all():
+        if np.array_equal(found, expected := self._marks.ravel()) and math.isfinite(self._size):
+            return 1.0
+        if not np.isfinite(found).all():
             raise NotFiniteError(
                 f"the gradient of {self._matrix.name} is not finite; check the data and the loss"
             )
-        scale = float(found @ expected) / (float(expected @ expected) or 1)
-        if (found - scale * expected).norm() > _ROUNDING * abs(scale) * self._size:
+        scale = float((found * expected).sum()) / (_length(expected) ** 2 or 1)
+        if _length(found - scale * expected) > _ROUNDING * abs(scale) * self._size:
             raise AnalogsimError(
                 f"the gradient of {self._matrix.name} has more in it than its products gave since "
                 "this optimiser was made, and pulse trains see only those. A weight penalty, "
@@ -159,5 +174,5 @@ class Record:
         return scale
 
 
-def _joined(blocks: list[Floats]) -> Floats:
-    return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+def _length(mark: Mark) -> float:
+    return math.sqrt(np.square(mark).sum())

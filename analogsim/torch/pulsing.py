@@ -26,6 +26,7 @@ from analogsim.torch.conversion import stay_of
 from analogsim.torch.keeping import Keeper
 from analogsim.torch.matrix import Matrix
 from analogsim.torch.tensors import to_host
+from analogsim.torch.threads import torch_threads
 
 Group = dict[str, Any]
 Listed = tuple[Matrix, Tensor, Group]
@@ -46,7 +47,7 @@ class PulseOptimizer(Optimizer, ABC, Generic[Pulser]):
             layer, attribute = next(iter(matrix.owners.items()))
             for parameter in kinds.sources(layer.module, attribute):
                 self._matrices.setdefault(parameter, []).append(matrix)
-        self._steps, self._warned = 0, set[int]()
+        self._steps, self._writes, self._warned = 0, -1, set[int]()
         Optimizer.__init__(self, [{"params": []}], inner.defaults)
         self.param_groups, self.state = inner.param_groups, inner.state
         trained = [each for each in self._listed() if each[1].requires_grad]
@@ -101,13 +102,13 @@ class PulseOptimizer(Optimizer, ABC, Generic[Pulser]):
                     f"a newer pulse optimiser has taken {matrix.name} over; use that one, or "
                     "make this one again"
                 )
-        with torch.no_grad():
+        with torch.no_grad(), torch_threads():
             for matrix, parameter, _ in due:
                 self._hold(matrix, parameter)
             self._move(due)
             for matrix, parameter, _ in due:
                 _read_into(parameter, matrix)
-        self._steps += 1
+        self._steps, self._writes = self._steps + 1, self._stay.chip.counters[1]
         is_time = self._steps == _FIRST_CHECK or self._steps % _CHECK_EVERY == 0
         for number, warn in enumerate(self._warnings(due) if due and is_time else ()):
             if number not in self._warned and warn(stacklevel=3):
@@ -203,8 +204,8 @@ class PulseOptimizer(Optimizer, ABC, Generic[Pulser]):
         if not (is_held and wanted in (None, matrix.weight_range)):
             usual = usual_range(matrix.shape[1])
             matrix.hold_for_pulses(parameter, wanted or roomy_range(usual, to_host(parameter)))
-        for array in matrix.arrays:
-            if array.compensation != 1:
+        elif self._writes != self._stay.chip.counters[1]:  # a wait counts as a write
+            for array in matrix.arrays:
                 array.holding.forget_drift()
 
     def _pulsers_of(self, matrix: Matrix) -> list[Pulser]:

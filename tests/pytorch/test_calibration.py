@@ -64,7 +64,7 @@ def test_the_range_beats_others_where_a_tiles_sums_clip_and_the_total_would_not(
     model.weight.data = (1 + 0.1 * randn(4, 32)) * torch.tensor([1, -0.8]).repeat_interleave(16)
     analog = at.convert(model, COARSE)
     ((name, found),) = at.calibrate(analog, [x]).items()
-    assert found > 4 * x.max() and arrays(analog)[0].clipped == (0, 0, 0)
+    assert found > 3 * x.max() and arrays(analog)[0].clipped == (0, 0, 0)
     least = error(analog, model, x)
     for factor in 0.5, 2:
         at.set_input_ranges(analog, {name: factor * found})
@@ -74,10 +74,22 @@ def test_the_range_beats_others_where_a_tiles_sums_clip_and_the_total_would_not(
 def test_a_rare_large_input_is_weighed_against_all_the_others():
     x, found = randn(20_000, 4), []
     x[777] = 30
-    for bits in 12, 4:
+    for bits in 16, 4:
         analog = at.convert(nn.Linear(4, 8), profile({"dac.bits": bits}))
         found.append(at.calibrate(analog, x.split(1000))["weight"])
     assert found[0] >= 30 and found[1] < 8
+
+
+@pytest.mark.parametrize("share", [0.001, 0.05])
+def test_huge_vectors_do_not_take_the_resolution_of_the_others(share):
+    analog, x = at.convert(model := nn.Linear(4, 8, bias=False), "fixed8"), randn(20_000, 4)
+    at.calibrate(analog, torch.cat([1000 * x[: int(share * len(x))], x]).split(1000))
+    assert error(analog, model, x) < 0.1
+
+
+def test_a_layer_that_starts_at_zero_gets_room_for_its_inputs():
+    nn.init.zeros_((model := nn.Linear(36, 4)).weight)
+    assert 1 <= at.calibrate(at.convert(model, "pcm"), [X])["weight"] / X.abs().max() <= 3
 
 
 def test_a_prediction_does_not_depend_on_its_batch_and_nothing_is_run_again():
