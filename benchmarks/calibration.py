@@ -13,8 +13,13 @@ from torch import nn
 import analogsim as asim
 import analogsim.torch as at
 
-CHIPS = {f"`{name}`": name for name in ("pcm", "generic", "fixed8", "brainscales2")}
-CHIPS["`generic`, unsigned DAC"] = asim.load_profile("generic", {"dac.coding": "unsigned"})
+CHIPS = {
+    "`pcm`": "pcm",
+    "`generic`": "generic",
+    "`generic`, unsigned DAC": asim.load_profile("generic", {"dac.coding": "unsigned"}),
+    "`fixed8`": "fixed8",
+    "`brainscales2`": "brainscales2",
+}
 SEEDS = range(3)
 TRAINING_ROWS, CALIBRATION_ROWS, EPOCHS = 20_000, 1024, 3
 

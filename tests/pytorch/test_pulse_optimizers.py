@@ -51,7 +51,7 @@ def train(model, optimizer, steps=3):
 
 
 def flat(model):
-    return nn.utils.parameters_to_vector(model.parameters()).detach()
+    return torch.cat([each.detach().ravel() for each in model.parameters()])
 
 
 def counts(model):
@@ -122,7 +122,25 @@ class Tied(nn.Module):
         return functional.linear(self.second(self.first(x).tanh()), self.first.weight.t())
 
 
+class Conv1D(nn.Module):
+    """Stands in for GPT-2's, whose weights are (inputs, outputs)."""
+
+    __module__ = "transformers.stand_in"
+
+    def __init__(self):
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(randn(6, 3) / 3), nn.Parameter(torch.zeros(3))
+
+    def forward(self, x):
+        return torch.addmm(self.bias, x, self.weight)
+
+
 LAYERS = {
+    "channels last": (
+        lambda: nn.Conv2d(2, 3, 2).to(memory_format=torch.channels_last),
+        (2, 2, 3, 3),
+    ),
+    "turned": (Conv1D, (4, 6)),
     "groups": (
         lambda: nn.Sequential(nn.Conv2d(2, 4, 2), nn.Conv2d(4, 6, 2, groups=2)),
         (2, 2, 4, 4),
@@ -482,6 +500,17 @@ def test_what_trains_cannot_see_is_refused_before_anything_moves(meddle, message
     with refused(message):
         optimizer.step()
     assert counts(model).pulses == 0 and torch.equal(flat(model), flat(mlp()))
+
+
+def test_a_penalty_on_gradients_needs_mixed_precision():
+    def work(model, optimizer):
+        x = X.clone().requires_grad_()
+        torch.autograd.grad(model(x).sum(), x, create_graph=True)[0].square().mean().backward()
+        optimizer.step()
+
+    assert_steps_as_sgd(mlp(), work, at.MixedPrecision, lr=0.5)
+    with refused("has more in it than its products gave"):
+        assert_steps_as_sgd(mlp(), work)
 
 
 def test_a_tied_embedding_needs_mixed_precision():
