@@ -197,7 +197,7 @@ def _best_range(matrix: Matrix, samples: list[_Sample]) -> float:
     def error(step: int) -> float:
         if step not in tried:
             matrix.freeze(at(step))
-            with matrix.named():
+            with matrix.named:
                 tried[step] = sum(each() for each in errors)
         return tried[step]
 

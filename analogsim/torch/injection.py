@@ -1,10 +1,9 @@
 """The weights that a product meets: with a training step's noise, and without removed synapses."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
-from torch.autograd import Function
 
 from analogsim import checks
 from analogsim.checks import Floats
@@ -56,7 +55,12 @@ def write_noisy(matrix: Matrix, rows: Tensor, noise: WeightNoise, earlier: Draw 
     number, builds_up = chip.counters[1], earlier is not None and noise.cumulative
     if earlier and noise.per == "sequence" and noise.draw == "batch":
         number = earlier.number
-    applied = earlier.applied.copy() if earlier and builds_up else np.empty_like(clean)
+    is_needed = noise.kind == "multiplicative" or noise.cumulative
+    applied = (
+        earlier.applied.copy()
+        if earlier and builds_up
+        else np.empty_like(clean[: len(clean) * is_needed])
+    )
     draw = Draw(number, applied, np.empty_like(clean))
     at = chip.seed, matrix.number, 0, number
     noise.apply(clean, at, np.float32(noise.amplitude), applied, draw.noisy, accumulate=builds_up)
@@ -67,21 +71,10 @@ def write_noisy(matrix: Matrix, rows: Tensor, noise: WeightNoise, earlier: Draw 
 def as_met(matrix: Matrix, rows: Tensor, draw: Draw | None) -> Tensor:
     """For the backward pass, which must see what the forward pass did."""
     if draw is not None and (noise := matrix.stay.noise) is not None:
-        factors = draw.applied if noise.kind == "multiplicative" else None
-        rows = _Noisy.apply(rows, draw.noisy, factors)
+        rows = rows.view_as(rows)  # it takes the noisy values, and its gradient goes to the clean
+        rows.data = from_host(draw.noisy, rows)
+        if noise.kind == "multiplicative" and rows.requires_grad:
+            rows.register_hook(from_host(draw.applied, rows).mul)  # the factor 1 + delta
     if matrix.removed is not None:
         rows = rows * from_host(~matrix.removed, rows)
     return rows
-
-
-class _Noisy(Function):
-    """The gradient is that of the noisy loss, so it has the factor 1 + delta."""
-
-    @staticmethod
-    def forward(ctx: Any, rows: Tensor, noisy: Floats, factors: Floats | None) -> Tensor:
-        ctx.factors = factors
-        return from_host(noisy, rows)
-
-    @staticmethod
-    def backward(ctx: Any, d: Tensor) -> tuple[Tensor | None, ...]:
-        return d if ctx.factors is None else d * from_host(ctx.factors, d), None, None

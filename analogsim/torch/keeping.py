@@ -67,7 +67,7 @@ class Keeper:
         if not wants_x or torch.is_grad_enabled() or not any(m.is_pulsed for m in self._peers):
             return None
         arrays = self.matrix.arrays
-        with torch_threads(), self.matrix.named():
+        with torch_threads(), self.matrix.named:
             if span.backwards:  # a calibrated range is for inputs, and would round deltas away
                 return None if self.matrix.frozen_range else from_host(arrays[0](to_host(d)), x)
             pairs = zip(span.parts, d.chunk(len(span.parts), 1), strict=True)

@@ -11,7 +11,7 @@ from torch import nn
 from analogsim.errors import AnalogsimError
 from analogsim.torch import kinds
 from analogsim.torch.matrix import Matrix
-from analogsim.torch.routing import routed
+from analogsim.torch.routing import routed, running
 from analogsim.torch.stay import Stay
 
 _NO_GRAPH = (
@@ -45,6 +45,8 @@ class Layer:
         return Layer, (self.module, self.stay, self.matrices, self.function)
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
+        if (router := running()) is not None and not self.stay.is_rehearsing:
+            return router.run(self, arguments, options)
         if torch.jit.is_tracing() or torch.compiler.is_exporting():  # type: ignore[attr-defined]
             raise AnalogsimError(_NO_GRAPH)
         if torch.compiler.is_compiling():

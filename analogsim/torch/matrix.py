@@ -1,10 +1,10 @@
 """One weight parameter's arrays, kept equal to it."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -29,6 +29,19 @@ Tap = Callable[[int, Array, Floats], NDArray[Any]]
 """Called with a part's number, its array and a batch, in place of `array(batch)`."""
 
 
+class _Naming(NamedTuple):
+    """Puts a name before the message of any error that passes through it."""
+
+    name: str
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        if isinstance(error, AnalogsimError):
+            error.args = (f"{self.name}: {error}",)
+
+
 class Matrix:
     def __init__(
         self, stay: Stay, number: int, name: str, stored_shape: tuple[int, ...], form: Form
@@ -38,6 +51,8 @@ class Matrix:
         outputs = stored_shape[form.is_turned]
         self.shape = outputs, int(np.prod(stored_shape)) // outputs
         """(outputs, inputs), with a kernel flattened."""
+        self.part_shape = outputs // form.parts, self.shape[1]
+        self.named = _Naming(name)
         self.weight_range: float | None = None
         """Fixed for pulses. Any write frees it."""
         self.frozen_range: float | None = None
@@ -74,10 +89,6 @@ class Matrix:
         if not self._arrays:
             self.follow()
         return self._arrays
-
-    @property
-    def part_shape(self) -> tuple[int, int]:
-        return self.shape[0] // self.form.parts, self.shape[1]
 
     @property
     def shares_tiles(self) -> bool:
@@ -128,7 +139,7 @@ class Matrix:
         snapshots = list(filter(None, self._inherited.get(digest, ())))
         if snapshots:
             self._write_alone(values, None)
-            with self.named():
+            with self.named:
                 for array, snapshot in zip(self._arrays, snapshots, strict=True):
                     array.restore(snapshot)
         else:
@@ -149,7 +160,7 @@ class Matrix:
         values = to_host(self.rows(weight))
         self._write_alone(values, weight_range)
         self._digest = _digest(values)
-        with self.named():
+        with self.named:
             for array in self._arrays:
                 array.holding.pin("pulsed")
 
@@ -164,7 +175,7 @@ class Matrix:
         if self.is_pulsed:
             self.release()
         self._digest = None
-        with self.named():
+        with self.named:
             if not self._arrays:
                 self._program(values, None)
                 return
@@ -175,7 +186,7 @@ class Matrix:
         array = self._arrays[part]
         if self.stay.is_rehearsing:
             return np.zeros((len(x), array.shape[0]), np.float32)
-        with self.named():
+        with self.named:
             return array(x) if self.through is None else self.through(part, array, x)
 
     def set_removed(self, removed: NDArray[np.bool_] | None) -> None:
@@ -196,14 +207,6 @@ class Matrix:
         if forget_tiles:
             self._tiles = []
 
-    @contextmanager
-    def named(self) -> Iterator[None]:
-        try:
-            yield
-        except AnalogsimError as error:
-            error.args = (f"{self.name}: {error}",)
-            raise
-
     def _parts(self, values: Floats) -> Floats:
         return values.reshape(self.form.parts, *self.part_shape)
 
@@ -211,7 +214,7 @@ class Matrix:
         """On its own tiles, or on free ones if another array is on those."""
         for forget_tiles in False, True:
             self.release(forget_tiles=forget_tiles)
-            with self.named():
+            with self.named:
                 self._program(values, weight_range)
             if not self.shares_tiles:
                 break

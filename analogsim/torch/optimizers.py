@@ -78,7 +78,7 @@ class _TrainsOptimizer(PulseOptimizer[Pulser]):
         at = Moment(1, lane, place, self._steps)
         for (matrix, _, group), own in zip(due, factors, strict=True):
             pulsers, arrays = self._pulsers_of(matrix), matrix.arrays
-            with matrix.named():
+            with matrix.named:
                 for part, (x, d) in own.items():
                     signed = x, -d if group["maximize"] else d
                     self._descend(pulsers[part], arrays[part], signed, float(group["lr"]), at)
@@ -232,7 +232,7 @@ class MixedPrecision(PulseOptimizer[Floats]):
         step = self._rule.step_on(self._stay.chip.spec)
         for (matrix, _, _), move in zip(due, moves, strict=True):
             parts = np.split(move, matrix.form.parts)
-            with matrix.named():
+            with matrix.named:
                 for array, owed, own in zip(
                     matrix.arrays, self._pulsers_of(matrix), parts, strict=True
                 ):

@@ -44,7 +44,7 @@ def linear(span: Span, x: Tensor, rows: Tensor, bias: Tensor | None) -> Tensor:
 def _on_chip(span: Span, x: Tensor, bias: Tensor | None) -> Tensor:
     (matrix, parts, backwards), batch = span, to_host(x)
     if backwards:
-        with matrix.named():
+        with matrix.named:
             sums = [matrix.arrays[0].transposed(batch)]
     else:
         sums = [matrix.run(part, batch) for part in parts]

@@ -210,7 +210,7 @@ class PulseOptimizer(Optimizer, ABC, Generic[Pulser]):
 
     def _pulsers_of(self, matrix: Matrix) -> list[Pulser]:
         if matrix not in self._pulsers:
-            with matrix.named():
+            with matrix.named:
                 self._pulsers[matrix] = [self._start(array) for array in matrix.arrays]
         return self._pulsers[matrix]
 
@@ -245,7 +245,7 @@ def _leave(keepers: list[Keeper]) -> None:
 
 
 def _read_into(parameter: Tensor, matrix: Matrix) -> None:
-    with matrix.named():
+    with matrix.named:
         parts = [torch.from_numpy(array.read()) for array in matrix.arrays]
     rows = parts[0] if len(parts) == 1 else torch.cat(parts)
     parameter.copy_(rows.t() if matrix.form.is_turned else rows.reshape(matrix.stored_shape))

@@ -36,11 +36,13 @@ _NO_ARITHMETIC = ("__get", "embedding", "index_select", "detach", "new")  # how 
 _thread = threading.local()
 
 
+def running() -> "Router | None":
+    return getattr(_thread, "router", None)
+
+
 def routed(layer: "Layer", arguments: Sequence[Any], options: dict[str, Any]) -> Any:
-    router: Router | None = getattr(_thread, "router", None)
-    if router is not None and not layer.stay.is_rehearsing:
-        return router.run(layer, arguments, options)
-    outer, _thread.router = router, (router := Router(layer.module))
+    """An outermost call."""
+    outer, _thread.router = running(), (router := Router(layer.module))
     try:
         with torch_threads(), router:
             result = router.run(layer, arguments, options)

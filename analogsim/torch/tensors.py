@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -12,11 +13,12 @@ from analogsim.errors import AnalogsimError
 
 def to_host(tensor: Tensor) -> Floats:
     """It shares the memory of a tensor that is on the CPU."""
-    return tensor.detach().cpu().numpy()
+    return tensor.numpy(force=True) if tensor.is_cpu else tensor.detach().cpu().numpy()
 
 
 def from_host(values: NDArray[Any], like: Tensor) -> Tensor:
-    return torch.as_tensor(values, dtype=torch.float32, device=like.device)
+    tensor = torch.from_numpy(values.astype(np.float32, copy=False))
+    return tensor if like.is_cpu else tensor.to(like.device)
 
 
 def check_tensor(what: str, tensor: Tensor) -> None:

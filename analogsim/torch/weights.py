@@ -53,7 +53,7 @@ class Weights:
         self._stays.add(stay)
         if not stay.is_rehearsing:
             stay.note_use()
-        for layer in stay.layers:
+        for layer in list(stay.layers):
             for attribute, matrix in layer.matrices.items():
                 module = layer.module
                 # Not getattr, which would work a parametrisation out.
@@ -69,8 +69,10 @@ class Weights:
         """Take what a layer passes in the place of its parameter to be that parameter."""
         if attribute not in layer.matrices or tensor is None:
             return
-        matrix = layer.matrices[attribute]
-        if id(tensor) not in self._known and matrix is not None:
+        matrix, known = layer.matrices[attribute], self._known.get(id(tensor))
+        if known and known.module is layer.module:
+            return
+        if not known and matrix is not None:
             if _is_parameter(tensor) or tensor.shape != matrix.stored_shape:
                 return
             if matrix.is_pinned and not (matrix.is_computed or matrix.holds(tensor)):
@@ -79,7 +81,7 @@ class Weights:
                     "aged; convert the model again, and run it once before chip.wait"
                 )
             matrix.was_seen_computed = True
-        elif id(tensor) in self._known and tensor is not layer.module._parameters.get(attribute):
+        elif known and tensor is not layer.module._parameters.get(attribute):
             return
         self._known[id(tensor)] = Weight(tensor, matrix, layer.module)
 
