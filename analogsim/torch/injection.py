@@ -1,9 +1,10 @@
 """The weights that a product meets: with a training step's noise, and without removed synapses."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
+from torch.autograd import Function
 
 from analogsim import checks
 from analogsim.checks import Floats
@@ -71,10 +72,21 @@ def write_noisy(matrix: Matrix, rows: Tensor, noise: WeightNoise, earlier: Draw 
 def as_met(matrix: Matrix, rows: Tensor, draw: Draw | None) -> Tensor:
     """For the backward pass, which must see what the forward pass did."""
     if draw is not None and (noise := matrix.stay.noise) is not None:
-        rows = rows.view_as(rows)  # it takes the noisy values, and its gradient goes to the clean
-        rows.data = from_host(draw.noisy, rows)
-        if noise.kind == "multiplicative" and rows.requires_grad:
-            rows.register_hook(from_host(draw.applied, rows).mul)  # the factor 1 + delta
+        factors = from_host(draw.applied, rows) if noise.kind == "multiplicative" else None
+        rows = _Noisy.apply(rows, (from_host(draw.noisy, rows), factors))
     if matrix.removed is not None:
         rows = rows * from_host(~matrix.removed, rows)
     return rows
+
+
+class _Noisy(Function):
+    """The gradient is that of the noisy loss, so it has any factor 1 + delta."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, drawn: tuple[Tensor, Tensor | None]) -> Tensor:
+        noisy, ctx.factors = drawn
+        return noisy.detach()
+
+    @staticmethod
+    def backward(ctx: Any, d: Tensor) -> tuple[Tensor | None, ...]:
+        return d if ctx.factors is None else d * ctx.factors, None

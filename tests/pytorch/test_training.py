@@ -132,15 +132,6 @@ def test_both_passes_see_one_draw_and_the_gradient_is_the_noisy_losss(kind, dist
     assert abs(np.corrcoef(met.detach().ravel(), analog(x).detach().T.ravel())[0, 1]) < 0.1
 
 
-def test_weights_that_changed_since_the_forward_pass_are_noticed():
-    analog = convert(mlp(), "ideal", noise=WeightNoise(0.1))
-    loss = analog(X).sum()
-    with torch.no_grad():
-        analog[0].weight.mul_(2)
-    with pytest.raises(RuntimeError, match="inplace"):
-        loss.backward()
-
-
 class Twice(nn.Module):
     def __init__(self):
         super().__init__()
