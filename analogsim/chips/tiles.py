@@ -54,7 +54,7 @@ class TilePool:
         if needed + np.count_nonzero(self.holders) > MAX_TILES:
             raise AnalogsimError(f"this takes {needed:,} tiles; a chip holds {MAX_TILES:,} at most")
         tiles = self._choose(needed) if wanted is None else self._checked(wanted, needed)
-        if (more := tiles.max() + 1 - self.holders.size) > 0:
+        if (more := int(tiles.max()) + 1 - self.holders.size) > 0:
             self.holders = np.pad(self.holders, (0, more))
             self.writers = np.pad(self.writers, (0, more))
             self.pinned = np.pad(self.pinned, (0, more))

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from numba import njit
 from numba.core.compiler import CompilerBase, DefaultPassBuilder
@@ -12,8 +12,6 @@ from numba.core.compiler_machinery import register_pass
 from numba.core.lowering import Lower
 from numba.core.typed_passes import NativeLowering
 from numpy.typing import NDArray
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 Values = NDArray[Any]
 """An array inside a kernel."""
@@ -35,7 +33,7 @@ _INNER = {
 }
 
 
-def kernel(function: Function, **options: Any) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function, **options: Any) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
     # numba's cache watches only the function's own file, so the name carries all the others.
     function.__qualname__ += f"_{_DIGEST}"
@@ -45,31 +43,31 @@ def kernel(function: Function, **options: Any) -> Function:
     return cast(Function, compiled)
 
 
-def lean_kernel(function: Function) -> Function:
+def lean_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Like `kernel`, for one that allocates nothing, and so need not count the rows it slices."""
     return kernel(function, _nrt=False)
 
 
-def _inner(function: Function, **options: Any) -> Function:
+def _inner[Function: Callable[..., Any]](function: Function, **options: Any) -> Function:
     return cast(Function, njit(**_INNER | options)(function))
 
 
-def loop(function: Function) -> Function:
+def loop[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that only kernels call."""
     return _inner(function)
 
 
-def viewing_loop(function: Function) -> Function:
+def viewing_loop[Function: Callable[..., Any]](function: Function) -> Function:
     """Like `loop`, for one that makes arrays over raw memory, which needs reference counts."""
     return _inner(function, _nrt=True)
 
 
-def scalar(function: Function) -> Function:
+def scalar[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function of numbers into each loop that calls it, so that the loop vectorises."""
     return _inner(function, forceinline=True)
 
 
-def reduction(function: Function) -> Function:
+def reduction[Function: Callable[..., Any]](function: Function) -> Function:
     """Like `scalar`, for a sum whose order the compiler may choose, once, so as to vectorise it."""
     return _inner(function, fastmath={"reassoc"}, forceinline=True)
 
@@ -99,11 +97,11 @@ class _CompactCompiler(CompilerBase):  # type: ignore[misc]
         return [manager]
 
 
-def lane_loop(function: Function) -> Function:
+def lane_loop[Function: Callable[..., Any]](function: Function) -> Function:
     """Like `loop`, for one that works on lanes, and so is vectorised already."""
     return _inner(function, pipeline_class=_CompactCompiler)
 
 
-def lane_part(function: Function) -> Function:
+def lane_part[Function: Callable[..., Any]](function: Function) -> Function:
     """Like `lane_loop`, and compiled into each caller."""
     return _inner(function, pipeline_class=_CompactCompiler, forceinline=True)

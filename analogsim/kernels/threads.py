@@ -10,11 +10,9 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from numba import config
-
-Result = TypeVar("Result")
 
 MIN_PRODUCTS_PER_THREAD = 2_500_000
 """Multiplications below which waking a thread costs more than it saves."""
@@ -25,7 +23,7 @@ def _pool(_process_id: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(config.NUMBA_NUM_THREADS, thread_name_prefix="analogsim")
 
 
-def own_threads(job: Callable[[int, int], Result], turns: int) -> list[Result]:
+def own_threads[Result](job: Callable[[int, int], Result], turns: int) -> list[Result]:
     futures = [_pool(os.getpid()).submit(job, turn, turns) for turn in range(1, turns)]
     try:
         return [job(0, turns), *(future.result() for future in futures)]
@@ -54,14 +52,14 @@ def working_with(team: Team) -> Iterator[None]:
         _team.reset(token)
 
 
-def take_turns(job: Callable[[int, int], Result], most: int, products: int) -> list[Result]:
+def take_turns[Result](job: Callable[[int, int], Result], most: int, products: int) -> list[Result]:
     """Run `job(turn, turns)` on up to `most` threads. Their number must not affect its results."""
     size, run = _team.get((most, own_threads))
     turns = min(config.NUMBA_NUM_THREADS, size, most, products // MIN_PRODUCTS_PER_THREAD)
     return run(job, turns) if turns > 1 else [job(0, 1)]
 
 
-def share_rows(job: Callable[[slice], Result], rows: int, products: int) -> list[Result]:
+def share_rows[Result](job: Callable[[slice], Result], rows: int, products: int) -> list[Result]:
     """Run `job` on slices that cover `rows`."""
     if products < 2 * MIN_PRODUCTS_PER_THREAD:
         return [job(slice(0, rows))]

@@ -30,7 +30,8 @@ def cross_entropy(outputs: Floats, targets: Floats) -> tuple[NDArray[Any], Float
     shifted = outputs - outputs.max(1, keepdims=True)
     odds = np.exp(shifted)
     totals = odds.sum(1, keepdims=True)
-    return np.log(totals[:, 0]) - np.einsum("ij,ij->i", shifted, targets), odds / totals - targets
+    odds /= totals
+    return np.log(totals[:, 0]) - np.einsum("ij,ij->i", shifted, targets), odds - targets
 
 
 def _summed(loss: RowLoss, outputs: Floats, targets: Floats) -> tuple[float, Floats]:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from itertools import accumulate
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -36,8 +35,6 @@ from firmware_bridge.device import Feature
 DEFAULT_FRACTIONS = (0.0, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5)
 
 _KEY_BITS, _WORDS_AT_A_TIME = 16, 2**18
-
-Net = TypeVar("Net", bound=Network)
 
 
 class RemovalOrder:
@@ -83,7 +80,7 @@ class RemovalOrder:
         return np.random.Philox(key=key, counter=counter).random_raw(skipped + count)[skipped:]
 
 
-def remove_weights(net: Net, fraction: float, seed: int = 0) -> Net:
+def remove_weights[Net: Network](net: Net, fraction: float, seed: int = 0) -> Net:
     """A copy that has lost that share of its weights and biases, on every chip and for good.
 
     They are zero in the copy's weights and true in its `removed`, and training leaves them so.

@@ -3,7 +3,7 @@
 import warnings
 from copy import deepcopy
 from types import MethodType
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -22,12 +22,10 @@ from analogsim.torch.stay import Stay
 from analogsim.torch.tensors import check_tensor
 from analogsim.torch.weights import is_matrix
 
-Model = TypeVar("Model", bound=nn.Module)
-
 _NAMES_SHOWN = 5
 
 
-def convert(
+def convert[Model: nn.Module](
     model: Model,
     chip: ChipOrAddress,
     *,
@@ -77,7 +75,9 @@ def stay_of(model: nn.Module) -> Stay:
     return stays.pop()
 
 
-def _converted(model: Model, chip: Chip, selection: Selection, noise: WeightNoise | None) -> Model:
+def _converted[Model: nn.Module](
+    model: Model, chip: Chip, selection: Selection, noise: WeightNoise | None
+) -> Model:
     if chip.spec.neuron:
         raise AnalogsimError(
             f"{chip.spec.name} shows its outputs only after a {chip.spec.neuron}, and PyTorch's "
@@ -106,7 +106,7 @@ def _unfuse(_module: nn.Module, _inputs: object) -> None:
     """Any hook keeps a transformer layer that this model is later put into off its fused path."""
 
 
-def copied(model: Model) -> Model:
+def copied[Model: nn.Module](model: Model) -> Model:
     """Pruning and weight norm leave a computed weight on the layer, which `deepcopy` refuses."""
     memo: dict[int, Any] = {}
     for module in model.modules():

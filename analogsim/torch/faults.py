@@ -21,7 +21,7 @@ from analogsim.studies.damage import (
     sweep,
 )
 from analogsim.studies.faults import DEFAULT_FRACTIONS, RemovalOrder, fault_table, removal
-from analogsim.torch.conversion import Model, copied
+from analogsim.torch.conversion import copied
 from analogsim.torch.matrix import Matrix
 from analogsim.torch.metric import Judge, Metric, matrices_in
 from analogsim.torch.threads import torch_threads
@@ -48,7 +48,7 @@ def fault_sweep(
     return fault_table(scores)
 
 
-def remove_weights(model: Model, fraction: float, seed: int = 0) -> Model:
+def remove_weights[Model: nn.Module](model: Model, fraction: float, seed: int = 0) -> Model:
     """A copy that has lost that share of its weights on the chip, for good.
 
     Training, writes and ageing leave them removed. They are zero in the copy's parameters, unless

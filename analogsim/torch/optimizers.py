@@ -24,7 +24,7 @@ from analogsim.learning.rules.pulsed_transfer import Transfer
 from analogsim.torch.conversion import stay_of
 from analogsim.torch.keeping import MOST_PASSES, Keeper, Record
 from analogsim.torch.matrix import Matrix
-from analogsim.torch.pulsing import Group, Listed, PulseOptimizer, Pulser
+from analogsim.torch.pulsing import Group, Listed, PulseOptimizer
 from analogsim.torch.tensors import to_host
 
 _USUAL_RATE = 0.1
@@ -38,7 +38,7 @@ def _plain(model: nn.Module, lr: float, params: ParamsT | None, options: dict[st
     return SGD(model.parameters() if params is None else params, rate, **options)
 
 
-class _TrainsOptimizer(PulseOptimizer[Pulser]):
+class _TrainsOptimizer[Pulser](PulseOptimizer[Pulser]):
     @abstractmethod
     def _descend(
         self, pulser: Pulser, array: Array, factors: Factors, rate: float, at: Moment

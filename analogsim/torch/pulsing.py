@@ -7,7 +7,7 @@ digital, and gives schedulers what they expect.
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, NoReturn
 from weakref import finalize
 
 import numpy as np
@@ -30,14 +30,13 @@ from analogsim.torch.threads import torch_threads
 
 Group = dict[str, Any]
 Listed = tuple[Matrix, Tensor, Group]
-Pulser = TypeVar("Pulser")
 """What a rule keeps for one array."""
 
 _FIRST_CHECK, _CHECK_EVERY = 8, 64  # steps, for the warnings
 _FORMAT = 1
 
 
-class PulseOptimizer(Optimizer, ABC, Generic[Pulser]):
+class PulseOptimizer[Pulser](Optimizer, ABC):
     def __init__(self, model: nn.Module, rule: PulsedRule, inner: Optimizer) -> None:
         self._stay, self._rule, self._inner = stay_of(model), rule, inner
         self._keepers = {matrix: Keeper(matrix) for matrix in self._stay.matrices}

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, wraps
-from typing import ParamSpec, TypeVar, cast
+from typing import cast
 from weakref import WeakSet
 
 import numpy as np
@@ -31,9 +31,6 @@ _WIDE_READING = CodeFormat(32)
 _TILE_SIDE = 1024
 _FEWEST_JOINED_TILES, _MOST_JOINED_GRIDS = 16, 16
 _MOST_TILES, _MOST_CELLS = 65535, 2**27
-
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
 
 
 @dataclass
@@ -75,11 +72,13 @@ def _is_corner(chosen: NDArray[np.bool_]) -> bool:
     return bool(rows and chosen[:rows, :columns].all())
 
 
-def _declining(method: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+def _declining[**Arguments, Result](
+    method: Callable[Arguments, Result],
+) -> Callable[Arguments, Result]:
     """What the simulator refuses, such as cells that are too old, is no fault of the board's."""
 
     @wraps(method)
-    def call(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+    def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         try:
             return method(*arguments, **options)
         except AnalogsimError as error:

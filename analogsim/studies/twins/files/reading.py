@@ -127,7 +127,7 @@ def _refuse_false_repeats(table: Table, found: Readings, unknown: list[int]) -> 
     freedom, rows = len(visits) - visits.max() - 1, np.searchsorted(table.lines, found.lines)
     for column in columns:
         levels = numbered(table.identities(column)[rows])
-        if freedom < _ROWS_PER_LEVEL * max(levels.max(), 4):
+        if freedom < _ROWS_PER_LEVEL * max(int(levels.max()), 4):
             continue
         left = np.sum((gaps - means(levels, gaps)[levels]) ** 2)
         if left < _LEAST_LEFT * (total := np.sum(gaps**2)):

@@ -1,9 +1,9 @@
 """Readings summed by target, age and group of cells. Fits then cost the same for any number."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 
 from analogsim.studies.twins.fitting.rows import Indices, Mask, Rows, age_slots, means, starts
 from analogsim.studies.twins.fitting.selection import deal
@@ -138,7 +138,7 @@ class Binning:
         columns = np.array([repeats > 0, self._errors, self._errors**2 + (modelled - own) * shares])
         return self._summed(self.places, [*columns * self._counted], means(bins, modelled * shares))
 
-    def _summed(self, places: Places, columns: list[ArrayLike], read_variances: Values) -> Bins:
+    def _summed(self, places: Places, columns: list[NDArray[Any]], read_variances: Values) -> Bins:
         count, groups = places.targets.size, int(self._groups.max()) + 1
         labels = self._groups * count + self.row_bins[self._firsts]
         totals = [np.bincount(labels, each, groups * count).reshape(groups, -1) for each in columns]

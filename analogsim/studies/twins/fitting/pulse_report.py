@@ -38,7 +38,7 @@ class Comparison(NamedTuple):
         ramps = np.flatnonzero(rows[0].present[:, way])
         counts, times = rows[0].valid.sum(2)[:, way], rows[0].pulses[:, way]
         end = np.median(times[ramps, counts[ramps] - 1])
-        pulses = np.linspace(np.median(times[ramps, 0]), end, min(_POINTS, counts.max()))
+        pulses = np.linspace(np.median(times[ramps, 0]), end, min(_POINTS, int(counts.max())))
         levels = [
             [
                 np.interp(

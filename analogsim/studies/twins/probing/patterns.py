@@ -194,4 +194,4 @@ def _dither(chip: Declared) -> float:
 
 
 def _signs(rng: Generator, *shape: int) -> Values:
-    return rng.choice([-1.0, 1.0], shape)
+    return rng.choice(np.array([-1.0, 1.0]), shape)

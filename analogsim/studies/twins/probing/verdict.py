@@ -90,8 +90,8 @@ def judge(tiles: Sequence[HeldOut], *, is_digital: bool) -> Findings:
     whole = _Powers(np.hstack([p.found for p in parts]), np.hstack([p.expected for p in parts]), df)
     own = whole._replace(found=np.hstack([np.square(_own(t.residuals)).mean(0) for t in tiles]))
     shared, total = whole.found.mean() - own.found.mean(), whole.found.mean()
-    is_shared = shared > max(harmless, total * (_MOST_SHARED + 2 * len(tiles) / own.found.size))
-    is_shared = is_shared and not own.passes(_RATIOS[1], CHANCE, harmless)
+    is_large = shared > max(harmless, total * (_MOST_SHARED + 2 * len(tiles) / own.found.size))
+    is_shared = is_large and not own.passes(_RATIOS[1], CHANCE, harmless)
     # What outputs share is drawn few times, so that its size varies much from check to check.
     least, most = _SHARED_RATIOS if is_shared else _RATIOS
 
