@@ -41,11 +41,13 @@ class Status(IntEnum):
     DECLINED = 7
 
 
-class Record(struct.Struct):
+class Record:
     """Little-endian fields with no padding, each given by name and `struct` code."""
 
     def __init__(self, **codes: str) -> None:
-        super().__init__("<" + "".join(codes.values()))
+        whole = struct.Struct("<" + "".join(codes.values()))
+        self.size, self.pack, self.unpack = whole.size, whole.pack, whole.unpack
+        self.unpack_from, self.iter_unpack = whole.unpack_from, whole.iter_unpack
         self.widths = {name: struct.calcsize("<" + code) for name, code in codes.items()}
         widths = list(self.widths.values())
         self.offsets = {name: sum(widths[:index]) for index, name in enumerate(codes)}

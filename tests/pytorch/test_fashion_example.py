@@ -1,7 +1,7 @@
 """The Fashion-MNIST example, on small IDX files in which a bright band gives the class away."""
 
 import re
-import runpy
+from importlib.util import module_from_spec, spec_from_file_location
 
 import numpy as np
 import pytest
@@ -11,7 +11,9 @@ from support import ROOT
 
 @pytest.fixture(scope="module")
 def example():
-    return runpy.run_path(str(ROOT / "examples/fashion_on_pcm.py"))
+    spec = spec_from_file_location("fashion_on_pcm", ROOT / "examples/fashion_on_pcm.py")
+    spec.loader.exec_module(module := module_from_spec(spec))
+    return vars(module)
 
 
 @pytest.fixture
