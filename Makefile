@@ -1,5 +1,8 @@
-PYTHON ?= python3
 BIN := .venv/bin
+IS_RECENT := -c 'import sys; sys.exit(sys.version_info < (3, 14))' 2>/dev/null
+# The version in .python-version comes first, since the GPU kernels run on it alone.
+PYTHON ?= $(shell for name in "python$$(cat .python-version)" python3 python3.15; do \
+	$$name $(IS_RECENT) && break; done; echo $$name)
 
 .PHONY: demo test lint bench devices
 
@@ -32,13 +35,17 @@ devices: .venv/has-product
 	$(BIN)/python docs/devices/generate.py
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "analogsim needs Python 3.11 or later; name one, as in: make demo PYTHON=python3.12")'
+	@$(PYTHON) $(IS_RECENT) || { echo "analogsim needs Python 3.14 or later; install it, or name it, as in: make demo PYTHON=/path/to/python3.15" >&2; exit 1; }
 	$(PYTHON) -m venv .venv
 
-.venv/has-product: pyproject.toml | $(BIN)/python
+.venv/is-recent: | $(BIN)/python
+	@$(BIN)/python $(IS_RECENT) || { echo "analogsim needs Python 3.14 or later, and .venv has an older one; delete .venv and run this again" >&2; exit 1; }
+	@touch $@
+
+.venv/has-product: pyproject.toml | .venv/is-recent
 	$(BIN)/python -m pip install --quiet --editable .
 	@touch $@
 
-.venv/has-%: pyproject.toml | $(BIN)/python
+.venv/has-%: pyproject.toml | .venv/is-recent
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	@touch $@

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 if not (find_spec("torch") and find_spec("xxhash")):
     raise ModuleNotFoundError(
-        'analogsim.torch needs PyTorch and xxhash: pip install "analogsim[torch]"', name="torch"
+        'analogsim.torch needs PyTorch and xxhash: pip install ".[torch]"', name="torch"
     )
 
 from analogsim.torch.calibration import calibrate, input_ranges, set_input_ranges

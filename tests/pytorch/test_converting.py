@@ -281,7 +281,7 @@ try:
 except ImportError as error:
     print(error)
 """
-    assert 'pip install "analogsim[torch]"' in run_python(code)
+    assert 'pip install ".[torch]"' in run_python(code)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
