@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from analogsim.errors import AnalogsimError, NotFiniteError
 from device_profiles.section import percent_hint
 
-Floats = NDArray[np.float32]
+type Floats = NDArray[np.float32]
 
 MAX_SEED = 2**63 - 1
 

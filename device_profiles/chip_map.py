@@ -20,7 +20,7 @@ STUCK = {"stuck_off": 1, "stuck_on": 2}
 CELL_PLANES = "stuck", "mismatch"
 OUTPUT_PLANES = "gain_mismatch", "offset_mismatch", "height_mismatch"
 
-Planes = dict[str, NDArray[Any]]
+type Planes = dict[str, NDArray[Any]]
 
 _NAME = re.compile(rf"(\d{{1,8}})\.({'|'.join(CELL_PLANES + OUTPUT_PLANES)})")
 MOST_SIGMAS = 1e4

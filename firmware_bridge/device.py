@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-Codes = NDArray[np.int64]
+type Codes = NDArray[np.int64]
 
 
 class Coding(IntEnum):

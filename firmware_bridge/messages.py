@@ -2,6 +2,7 @@
 
 import math
 import struct
+from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
@@ -212,8 +213,8 @@ def unpack_greeting(payload: bytes) -> tuple[Description, Limits]:
         tiles, inputs, outputs, *fields, step, limit, reading, pulse, gain, neuron, slices = rest
         neuron = Neuron(neuron)
         forms = [
-            CodeFormat(fields[at], Coding(fields[at + 1]), Rounding(fields[at + 2]))
-            for at in range(0, len(fields), 3)
+            CodeFormat(bits, Coding(coding), Rounding(rounding))
+            for bits, coding, rounding in batched(fields, 3)
         ]
     except (struct.error, ValueError) as error:
         raise BridgeError(f"the board's greeting is malformed: {error}") from None

@@ -18,7 +18,7 @@ _READ_BYTES = 65536
 _MOST_UNSENT_BYTES = 2**20
 _MOST_HOSTS = 8
 
-Respond = Callable[[bytes], bytes]
+type Respond = Callable[[bytes], bytes]
 
 
 class Service(Protocol):

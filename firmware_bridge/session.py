@@ -52,7 +52,7 @@ class Request(NamedTuple):
     take: Callable[[bytes], None] = lambda _: None
 
 
-Cut = Callable[[deque[Any], Room], Request]
+type Cut = Callable[[deque[Any], Room], Request]
 """Takes from the front of the queue as much as makes one request."""
 
 _PROBE = Request(b"", (), STATE.size)

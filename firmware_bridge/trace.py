@@ -31,8 +31,8 @@ FORMAT = 1
 _MOST_HEAD_BYTES = 2**16
 _MOST_LINE_BYTES = 2**31
 
-Call = dict[str, Any]
-Shapes = list[tuple[int, ...]]
+type Call = dict[str, Any]
+type Shapes = list[tuple[int, ...]]
 
 
 class _Calls(ABC):

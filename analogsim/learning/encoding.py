@@ -11,7 +11,7 @@ from analogsim.errors import AnalogsimError
 from analogsim.learning.data.dataset import Dataset, Label
 from analogsim.learning.data.strings import Strings
 
-Inputs = Floats | Strings
+type Inputs = Floats | Strings
 
 _VALUES_AT_A_TIME = 16_000  # keeps the float64 temporaries in cache
 _SAMPLED_ROWS = 512  # enough to place a column's middle and usual spread

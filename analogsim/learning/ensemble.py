@@ -42,7 +42,7 @@ from analogsim.progress import Progress, silent
 _ROWS_AT_A_TIME = 2**20  # over all the members in one call: it bounds memory, and Ctrl-C's wait
 _COST_OF_TRAINING = 20  # for each weight and row, in a matrix product's multiplications
 
-Chosen = NDArray[np.int64]
+type Chosen = NDArray[np.int64]
 
 
 @dataclass(frozen=True)

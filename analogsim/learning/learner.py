@@ -32,7 +32,7 @@ from firmware_bridge.device import Feature
 if TYPE_CHECKING:
     from analogsim.learning.settings import Settings, TrainingRows
 
-State = dict[str, NDArray[Any]]
+type State = dict[str, NDArray[Any]]
 
 
 class Defaults(NamedTuple):

@@ -11,8 +11,8 @@ from analogsim.checks import Floats
 from analogsim.errors import AnalogsimError
 from analogsim.learning.encoding import TANH_TARGET
 
-RowLoss = Callable[[Floats, Floats], tuple[NDArray[Any], Floats]]
-Loss = Callable[[Floats, Floats], tuple[float, Floats]]
+type RowLoss = Callable[[Floats, Floats], tuple[NDArray[Any], Floats]]
+type Loss = Callable[[Floats, Floats], tuple[float, Floats]]
 
 
 def squared_error(outputs: Floats, targets: Floats) -> tuple[NDArray[Any], Floats]:

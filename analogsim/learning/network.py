@@ -12,7 +12,7 @@ from analogsim.checks import Floats
 from analogsim.chips.backend import Snapshot
 from analogsim.learning.encoding import Encoding, Inputs
 
-Product = Callable[[Floats], Any]
+type Product = Callable[[Floats], Any]
 """A layer's weights applied to rows of inputs, as by an `Array`."""
 
 

@@ -15,8 +15,8 @@ from analogsim.kernels.streams import Source
 from analogsim.learning.noise import WeightNoise
 from analogsim.learning.settings import Settings
 
-Members = NDArray[np.int64]
-Flags = NDArray[np.bool_]
+type Members = NDArray[np.int64]
+type Flags = NDArray[np.bool_]
 
 _LEAST_ANNEALED = 0.01
 _ANNEALING_STEP = 0.1  # the share of the way to its goal that the noise moves in an epoch

@@ -27,9 +27,9 @@ from analogsim.studies.statistics import mean_interval
 DEFAULT_TRIALS = 35
 MAX_EVALUATIONS = 10**7
 
-Masks = Sequence[NDArray[np.bool_]]
-Shapes = Sequence[tuple[int, ...]]
-Score = tuple[str, float]
+type Masks = Sequence[NDArray[np.bool_]]
+type Shapes = Sequence[tuple[int, ...]]
+type Score = tuple[str, float]
 """The metric's name and value."""
 
 _LIMITS = {"accuracy": (0, 1), "rmse": (0, None)}

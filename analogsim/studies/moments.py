@@ -18,7 +18,7 @@ from analogsim.learning.mlp import MLP
 from analogsim.learning.noise import WeightNoise
 from analogsim.learning.recurrent import SecondOrderRNN
 
-Doubles = NDArray[np.float64]
+type Doubles = NDArray[np.float64]
 
 _SIGMOID = ACTIVATIONS["sigmoid"]
 

@@ -25,7 +25,7 @@ from device_profiles.synapses import MAX_AGE_S
 from firmware_bridge.device import Feature
 from firmware_bridge.messages import PULSE_COUNTS
 
-Values = NDArray[np.float64]
+type Values = NDArray[np.float64]
 
 _CELLS, _MOST_CHIPS, _BINS, _SIDE = 200_000, 200, 20, 64
 _LINES, _POINTS, _MOST_ROWS = 6, 120, 4096

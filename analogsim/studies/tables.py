@@ -10,7 +10,7 @@ from device_profiles import Profile
 if TYPE_CHECKING:
     import pandas as pd
 
-Table = list[list[str]]
+type Table = list[list[str]]
 
 
 def fault_rows(tables: Mapping[str, "pd.DataFrame"]) -> Table:

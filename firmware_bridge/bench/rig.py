@@ -23,7 +23,7 @@ from firmware_bridge.bench.link import Link
 from firmware_bridge.bench.schema import Instrument, Settings
 from firmware_bridge.errors import BridgeError, OutOfRangeError
 
-Cell = tuple[int, int]
+type Cell = tuple[int, int]
 """An input and an output of the whole array."""
 
 _READ_BACK_TOLERANCE = 1e-3

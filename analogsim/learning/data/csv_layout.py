@@ -11,7 +11,7 @@ from analogsim.learning.data.csv_numbers import TRUTH, is_number
 
 HEAD_LINES = 200
 
-Record = tuple[int, list[str]]
+type Record = tuple[int, list[str]]
 """A line number, and that row's cells."""
 
 SEPARATORS = ("\t", ";", ",", "|", " ")

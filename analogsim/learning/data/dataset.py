@@ -13,7 +13,7 @@ from analogsim.errors import AnalogsimError
 from analogsim.kernels.orders import permutation
 from analogsim.kernels.streams import Source
 
-Label = int | str
+type Label = int | str
 
 TASKS = ("classification", "regression", "strings")
 MAX_VALUES = 2**29
@@ -95,7 +95,7 @@ def _first_few(names: tuple[Label, ...] | None) -> str:
     return f" ({', '.join(map(str, names[:4]))}{', ...' * (len(names) > 4)})" if names else ""
 
 
-Data = Dataset | tuple[ArrayLike, ArrayLike]
+type Data = Dataset | tuple[ArrayLike, ArrayLike]
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ from analogsim.learning.data.parity import BITS, load_parity
 from analogsim.learning.data.strings import is_column, split_strings, string_rows
 from analogsim.learning.data.strings_file import holds_strings, read_strings
 
-Origin = str | Path | tuple[ArrayLike, ArrayLike]
+type Origin = str | Path | tuple[ArrayLike, ArrayLike]
 
 BUILT_IN = {"digits": Path(__file__).with_name("digits.csv.gz")}
 READY_SPLIT: dict[str, Callable[[], Dataset]] = {

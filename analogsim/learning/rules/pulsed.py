@@ -34,7 +34,7 @@ from firmware_bridge.device import Feature
 if TYPE_CHECKING:
     from analogsim.learning.settings import Settings
 
-Factors = tuple[Floats, Floats]
+type Factors = tuple[Floats, Floats]
 """A layer's inputs and deltas, a row for each use of it. `inputs.T @ deltas` is its gradient."""
 
 _RANGE_IN_INITIAL_LIMITS = 3

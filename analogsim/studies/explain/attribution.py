@@ -14,9 +14,9 @@ from analogsim.studies.statistics import Estimate, mean_interval
 
 _LUCK = 0.1  # of the whole loss
 
-Scores = NDArray[np.float64]
+type Scores = NDArray[np.float64]
 """(trials, measures)."""
-Estimates = dict[str, Estimate]
+type Estimates = dict[str, Estimate]
 """By measure, with 95% intervals over the trials."""
 
 

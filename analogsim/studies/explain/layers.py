@@ -21,7 +21,7 @@ _CONFIDENCE = 0.99
 _MATERIAL_SHARE = 0.25  # of the board's squared error, which a twin may miss: half of its RMS
 _FLOAT32_ERROR = 1e-5
 
-Outputs = Sequence[NDArray[Any]]
+type Outputs = Sequence[NDArray[Any]]
 """Each layer's."""
 
 

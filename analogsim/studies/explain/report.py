@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _MOST_LAYERS = 12  # in a plot, or a table that is not folded
 _LONGEST_LABEL = 48
 
-Bars = Mapping[str, Sequence[Estimate]]
+type Bars = Mapping[str, Sequence[Estimate]]
 
 
 def write_explanation(found: "Explanation", path: Path) -> None:

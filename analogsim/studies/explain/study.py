@@ -34,7 +34,7 @@ _FEWEST_TWIN_RUNS = 10
 _UNMOVED = 1e-4
 _DRIFT_SHARES, _SHORTEST_AGE_S = (0.01, 0.1, 1), 1e-9
 
-Announce = Callable[[object], object]
+type Announce = Callable[[object], object]
 
 
 class Study:

@@ -26,7 +26,7 @@ from firmware_bridge.device import Feature
 
 _MOST_AGES = 32
 
-Experiment = tuple[str, Work, Callable[[CellProbe], Findings]]
+type Experiment = tuple[str, Work, Callable[[CellProbe], Findings]]
 
 
 class Interrupted(KeyboardInterrupt):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Values = NDArray[np.float64]
+type Values = NDArray[np.float64]
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ from analogsim.studies.statistics import paired_contrast, paired_difference, sha
 _CONVERGED = "converged_percent"
 _UNITS = {ERROR: "percent error", EPOCHS: "epochs", _CONVERGED: "percent converged"}
 
-Point = tuple[Series, float]
+type Point = tuple[Series, float]
 
 
 def judge(results: pd.DataFrame) -> list[Claim]:

@@ -9,7 +9,7 @@ from analogsim.studies.twins.files.options import COLUMN_OPTIONS, FileOptions, f
 from analogsim.studies.twins.files.table import Table
 from analogsim.studies.twins.files.units import reading_unit, split_name, time_unit
 
-Roles = dict[str, list[int]]
+type Roles = dict[str, list[int]]
 """The columns that have each role. The roles are the options that name columns, and a few more."""
 
 QUANTITIES = ("conductance", "resistance", "current", "reading")

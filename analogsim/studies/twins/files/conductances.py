@@ -12,7 +12,7 @@ from analogsim.studies.twins.files.table import Mask, Table
 from analogsim.studies.twins.files.units import ADVICE, OWN, Unit, reading_unit, time_unit
 from analogsim.studies.twins.measurements import Values
 
-Volts = Values | float | None
+type Volts = Values | float | None
 
 _BASE = {"resistance": Unit("resistance", 1.0, "ohm"), "current": Unit("current", 1.0, "A")}
 _LIKELY = [unit for text in ("S", "mS", "uS", "nS", "ohm", "kohm") if (unit := reading_unit(text))]

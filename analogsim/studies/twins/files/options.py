@@ -7,7 +7,7 @@ from analogsim import checks
 from analogsim.errors import AnalogsimError
 from analogsim.studies.twins.files.units import ADVICE, reading_unit, time_unit
 
-Columns = str | int | Sequence[str | int] | None
+type Columns = str | int | Sequence[str | int] | None
 """Names, or numbers from 1. A text may hold several, with commas between."""
 
 COLUMN_OPTIONS = (

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from analogsim.studies.twins.measurements import Values
 
-Ramp = tuple[int, Values]
+type Ramp = tuple[int, Values]
 """1 for up or -1 for down, and the readings."""
 
 MOST_UNCLEAR = 0.2

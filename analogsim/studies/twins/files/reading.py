@@ -29,7 +29,7 @@ from analogsim.studies.twins.files.written import read_cells
 from analogsim.studies.twins.fitting.rows import means
 from analogsim.studies.twins.measurements import Readings, Traces
 
-Files = str | Path | Sequence[str | Path]
+type Files = str | Path | Sequence[str | Path]
 
 _ROWS_PER_LEVEL, _LEAST_LEFT = 5, 0.5  # with so many rows, chance explains a fifth of the variance
 _ROLES_OF = {

@@ -28,8 +28,8 @@ MAX_COLUMNS = 10_000
 OVERLOAD = 1e30
 """Instruments send 9.9e37 for an overload and 9.91e37 for no reading."""
 
-Mask = NDArray[np.bool_]
-Codes = NDArray[np.int64]
+type Mask = NDArray[np.bool_]
+type Codes = NDArray[np.int64]
 
 _BLOCK = 2**20
 _WHOLE = re.compile(r"\d{0,15}")

@@ -31,7 +31,7 @@ class Size(NamedTuple):
     rows: int = 1
 
 
-Terms = Mapping[str, Size]
+type Terms = Mapping[str, Size]
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from analogsim.errors import AnalogsimError
 from analogsim.studies.twins.measurements import Readings, Values
 from device_profiles.synapses import MAX_AGE_S
 
-Indices = NDArray[np.int64]
-Mask = NDArray[np.bool_]
+type Indices = NDArray[np.int64]
+type Mask = NDArray[np.bool_]
 
 _REPEAT_RATIO = 1.1  # a cell's readings are repeats if their ages lie between two powers of it
 SHORTEST_S = 1e-9

@@ -37,7 +37,7 @@ class Footprint:
         return cls([array.holding.shape for array in arrays], [array.tiles for array in arrays])
 
 
-Layers = Sequence[int] | Network | Footprint
+type Layers = Sequence[int] | Network | Footprint
 
 
 class Region(NamedTuple):
