@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain, count
 from pathlib import Path
 
@@ -13,8 +13,9 @@ def user_path(name: str, value: object) -> Path:
     """A path that the system can at least look for, with `~` expanded."""
     try:
         path = Path(value).expanduser()  # type: ignore[arg-type]
-        path.exists()
-    except (TypeError, RuntimeError, OSError) as error:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            path.stat()  # `exists` would hide a name that is too long, or a closed folder
+    except (TypeError, ValueError, RuntimeError, OSError) as error:
         reason = getattr(error, "strerror", error)
         raise AnalogsimError(f"{name} is {value!r:.80}, not a usable path: {reason}") from None
     return path

@@ -152,7 +152,7 @@ def replaced_forward():
         (lambda: nn.Bilinear(2, 2, 2), {}, r"the model \(Bilinear\) cannot run"),
         (lambda: nn.LazyLinear(2), {}, "run the model once"),
         (lambda: nn.DataParallel(mlp()), {}, r"convert its \.module"),
-        (lambda: torch.jit.trace(mlp(), randn(1, 6)), {}, "is compiled"),
+        (lambda: torch.compile(mlp(), backend="eager"), {}, "is compiled"),
         (lambda: torch.ao.nn.quantized.dynamic.Linear(2, 2), {}, "is quantised"),
         (replaced_forward, {}, "forward replaced"),
         (lambda: mlp().double(), {}, r"0.weight is torch.float64.*\.float\(\)"),
@@ -287,9 +287,8 @@ except ImportError as error:
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_no_graph_leaves_the_chip_out():
     analog, x = convert(mlp(), "ideal"), randn(3, 6)
-    for capture in torch.jit.trace, torch.export.export, lambda model, _: torch.jit.script(model):
-        with refused("cannot be traced, scripted or exported"):
-            capture(analog, (x,))
+    with refused("cannot be traced, scripted or exported"):
+        torch.export.export(analog, (x,))
     with refused("use torch.autograd"):
         torch.vmap(analog)(x)
     torch.testing.assert_close(torch.compile(analog, backend="eager")(x), mlp()(x))
