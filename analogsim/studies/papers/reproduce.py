@@ -74,6 +74,7 @@ def reproduce(
     for name, section in sections.items():
         if section.figure is not None:
             write_whole(figures / f"{name}.png", rendered(section.figure, "png"))
+            section.figure.set_layout_engine(None)  # it is laid out, which took as long as drawing
     opening = _verdicts(chosen, claims, request, left_out)
     write_report(report, chosen.title, [opening, *sections.values()])
     return Reproduction(claims, report, table, left_out)
