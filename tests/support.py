@@ -1,19 +1,21 @@
+import io
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import warnings
-from contextlib import chdir
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
 import analogsim as asim
-from analogsim.cli.main import app
+from analogsim.cli.main import main
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "analogsim"]
@@ -67,12 +69,30 @@ def run_json(*arguments, **options):
     return json.loads(done.stdout)
 
 
-def call(*arguments, cwd="."):
-    """A command's output, from this process: starting another takes seconds."""
-    with chdir(cwd), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the command would print them
-        done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert done.exit_code == 0, done.output
+def attempt(*arguments, cwd="."):
+    """As `run`, but in this process: starting another takes seconds."""
+    command = ["analogsim", *map(str, arguments)]
+    out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
+    with (
+        chdir(cwd),
+        redirect_stdout(out),
+        redirect_stderr(err),
+        patch.object(sys, "argv", command),
+        warnings.catch_warnings(action="default"),
+    ):
+        on_terminate = signal.getsignal(signal.SIGTERM)
+        try:
+            with pytest.raises(SystemExit) as ended:
+                main()
+        finally:
+            signal.signal(signal.SIGTERM, on_terminate)
+    texts = (each.buffer.getvalue().decode().replace(os.linesep, "\n") for each in (out, err))
+    return subprocess.CompletedProcess(command, ended.value.code, *texts)
+
+
+def call(*arguments, **options):
+    done = attempt(*arguments, **options)
+    assert done.returncode == 0, done.stderr
     return done.stdout
 
 

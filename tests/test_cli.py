@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import COMMAND, call_json, posix_only, refused, run, run_json, run_python
+from support import COMMAND, attempt, call_json, posix_only, refused, run, run_json, run_python
 
 import analogsim as asim
 from analogsim.cli.scoring import age_seconds
@@ -62,7 +62,7 @@ def test_evaluate_ages_the_chip_and_reports_its_work(saved, digits, tmp_path):
         assert (score["age_s"], score["compensated"], score["time_s"]) == (86400, compensate, None)
         assert score["energy_j"] == pytest.approx(net.weight_count * 1e-9)
     assert scores[0]["test_accuracy"] > scores[1]["test_accuracy"]
-    assert "fixed8 does not age" in run("evaluate", saved[0], "--age", "1d").stderr
+    assert "fixed8 does not age" in attempt("evaluate", saved[0], "--age", "1d").stderr
 
 
 def test_an_age_takes_a_unit():
@@ -85,7 +85,7 @@ def test_a_served_fixed8_gives_the_same_weights(saved, tmp_path, link):
             board.terminate()
         assert "Traceback" not in board.stderr.read()
     assert result["weights_sha256"] == saved[1]["weights_sha256"]
-    assert "trained on a board" in run("evaluate", tmp_path).stderr
+    assert "trained on a board" in attempt("evaluate", tmp_path).stderr
 
 
 def test_a_saved_run_is_scored_on_its_own_chip_or_any_other(saved):
@@ -93,13 +93,13 @@ def test_a_saved_run_is_scored_on_its_own_chip_or_any_other(saved):
     assert call_json("evaluate", folder)["test_accuracy"] == training["test_accuracy"]
     assert (
         "on simulated generic (seed 5)"
-        in run("evaluate", folder, "--chip", "generic", "--seed", 5).stdout
+        in attempt("evaluate", folder, "--chip", "generic", "--seed", 5).stdout
     )
     result = call_json("faults", folder, "--fractions", "0,0.3", "--trials", 1)
     assert [row["fraction"] for row in result["rows"]] == [0, 0.3]
     assert result["rows"][0]["mean"] == pytest.approx(training["test_accuracy"])
     assert Path(result["plot"]).read_bytes().startswith(b"\x89PNG")
-    assert "faults-2.png" in run("faults", folder, "--trials", 2).stdout
+    assert "faults-2.png" in attempt("faults", folder, "--trials", 2).stdout
 
 
 @posix_only
@@ -139,12 +139,12 @@ def test_profiles(tmp_path):
     listed = {p["name"] for p in call_json("profiles", "list")["profiles"]}
     assert listed >= {"fixed8", "generic", "ideal", "pcm"}
     assert call_json("profiles", "show", "fixed8")["array"] == {"inputs": 16, "outputs": 16}
-    assert re.search(r"noise.read +0.02 +assumed", run("profiles", "show", "generic").stdout)
+    assert re.search(r"noise.read +0.02 +assumed", attempt("profiles", "show", "generic").stdout)
     (tmp_path / "c.toml").write_text(
         'format = 1\ndac.bits = 4\nprovenance."dac.bits" = {kind = "measured", source="[/x] :+1:"}'
     )
     assert call_json("profiles", "check", tmp_path / "c.toml")["valid"]
-    assert "[/x] :+1:" in run("profiles", "show", tmp_path / "c.toml").stdout
+    assert "[/x] :+1:" in attempt("profiles", "show", tmp_path / "c.toml").stdout
 
 
 @pytest.mark.parametrize(
@@ -163,10 +163,15 @@ def test_profiles(tmp_path):
     ],
 )
 def test_a_mistake_gives_one_line_and_leaves_nothing(tmp_path, command, message):
-    done = run(*command.split(), cwd=tmp_path)
+    done = attempt(*command.split(), cwd=tmp_path)
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (1, "", 1)
     assert message in done.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_a_mistake_in_a_fresh_process_gives_one_line_too(tmp_path):
+    done = run("train", "digits", "--out", "r", "--chip", "serial:/no/port", cwd=tmp_path)
+    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (1, "", 1)
 
 
 def test_help_loads_nothing_heavy_and_every_public_name_resolves():
@@ -208,6 +213,5 @@ def test_strings_train_resume_and_take_faults(tmp_path):
         "faults", tmp_path / "run", "--data", path, "--fractions", "0,1", "--tolerance", 0.4
     )
     assert table["rows"][0]["mean"] > 0.95 and table["rows"][1]["mean"] == 0
-    assert (
-        "has no --hidden" in run("train", "tomita-1", "--hidden", 4, "--out", tmp_path / "x").stderr
-    )
+    mistaken = attempt("train", "tomita-1", "--hidden", 4, "--out", tmp_path / "x")
+    assert "has no --hidden" in mistaken.stderr

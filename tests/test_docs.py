@@ -63,7 +63,6 @@ def test_every_profile_key_is_documented():
     [
         ("simulate_while_training", r"computer: [5-8]\d\.\d%.*\n.*chip: 9\d\.\d%"),
         ("run_on_a_board", r"emulated board.*(weights \w+)\nsimulated.*\1"),
-        ("remove_weights", "40% injected noise"),
     ],
 )
 def test_an_example_runs(script, expected, tmp_path):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import wires
 from relay import Relay
-from support import COMMAND, RAW, posix_only, profile, refused, run_json
+from support import COMMAND, RAW, call_json, posix_only, profile, refused
 
 import analogsim as asim
 
@@ -112,7 +112,7 @@ def test_after_kill_9_the_outputs_go_off_and_resume_continues(digits, tmp_path):
         assert events[-1] == "outputs on"
         wires.wait_until(lambda: events[-1] == "outputs off")
         epochs = asim.load_run(tmp_path).epochs + 1
-        resumed = run_json(*command, "--resume", "--epochs", epochs)
+        resumed = call_json(*command, "--resume", "--epochs", epochs)
     unbroken = asim.train(asim.MLP([64, 8, 10]), digits, "fixed8", epochs=epochs)
     assert resumed["weights_sha256"] == unbroken.weights_sha256
     assert resumed["link_per_step"]["round_trips"] < 5  # four, and some looks for dead synapses

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import wires
 from served_physics import DRIFT, PHYSICS
-from support import posix_only, profile, run
+from support import attempt, posix_only, profile
 
 import analogsim as asim
 from analogsim.chips import address
@@ -414,9 +414,9 @@ def test_a_check_can_be_replayed(check, tmp_path):
 @posix_only
 def test_the_command_says_what_failed_and_why():
     with wires.on_a_pty(board(pulse=lambda r, patch: None)) as port:
-        done = run("board", "check", port, "--json")
+        done = attempt("board", "check", port, "--json")
     report = json.loads(done.stdout)
     assert (done.returncode, "pulses" in report["failed"]) == (1, True)
     assert "products" in report["passed"]
     assert any("should be" in check["detail"] for check in report["checks"])
-    assert "9 passed, 0 failed" in run("board", "check", "fixed8").stdout
+    assert "9 passed, 0 failed" in attempt("board", "check", "fixed8").stdout

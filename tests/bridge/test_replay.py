@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from support import RAW, call_json, refused, run, uniform
+from support import RAW, attempt, call_json, refused, uniform
 
 import analogsim as asim
 
@@ -108,6 +108,6 @@ def test_the_commands_record_and_replay(tmp_path):
         live = call_json(*train, tmp_path / "a", "--chip", board.address, "--record", trace)
     again = call_json(*train, tmp_path / "b", "--chip", f"replay:{trace}")
     assert [again[key] == live[key] for key in ("weights_sha256", "test_accuracy")] == [True] * 2
-    other = run(*train, tmp_path / "c", "--chip", f"replay:{trace}", "--learning-rate", 0.5)
+    other = attempt(*train, tmp_path / "c", "--chip", f"replay:{trace}", "--learning-rate", 0.5)
     assert "departs from the recording at call" in other.stderr
     assert "stopped in epoch 1" in other.stderr

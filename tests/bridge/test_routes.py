@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import wires
 from relay import Relay
-from support import COMMAND, RAW, needs, posix_only, refused, run, run_json
+from support import COMMAND, RAW, attempt, call_json, needs, posix_only, refused
 
 import analogsim as asim
 
@@ -58,7 +58,7 @@ def train(digits, tmp_path_factory):
     rows = tmp_path_factory.mktemp("data") / "rows.npz"
     np.savez(rows, x=digits.x_train[:120], y=digits.y_train[:120])
     command = ["train", rows, "--hidden", 20, "--noise", 0.2, "--epochs", 2, "--seed", 3]
-    return lambda chip: run_json(*command, "--chip", chip, "--out", tmp_path_factory.mktemp("run"))
+    return lambda chip: call_json(*command, "--chip", chip, "--out", tmp_path_factory.mktemp("run"))
 
 
 @pytest.fixture(scope="module")
@@ -141,10 +141,10 @@ def test_what_a_device_cannot_serve_is_refused():
 
 
 def test_export_writes_a_project_and_overwrites_nothing(tmp_path):
-    files = run_json("board", "export", "c", "--out", tmp_path)["files"]
+    files = call_json("board", "export", "c", "--out", tmp_path)["files"]
     assert {"Makefile", "board/board.ino", "board/src/layout.h"} <= set(files)
     (tmp_path / "board/array.c").write_text("mine")
-    assert "is not empty" in run("board", "export", "c", "--out", tmp_path).stderr
+    assert "is not empty" in attempt("board", "export", "c", "--out", tmp_path).stderr
     assert (tmp_path / "board/array.c").read_text() == "mine"
 
 

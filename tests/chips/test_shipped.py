@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 from numpy.polynomial.polynomial import polyval
-from support import RAW, ROOT, assert_spread, profile, refused, run, uniform
+from support import RAW, ROOT, assert_spread, attempt, profile, refused, uniform
 
 import analogsim as asim
 from analogsim.studies.portrait import plot_profile
@@ -337,7 +337,7 @@ def test_a_plot_has_the_panels_that_apply(keys, panels):
 
 def test_the_command_plots_a_users_own_file(tmp_path):
     (tmp_path / "mine.toml").write_text("format = 1\n[noise]\nwrite = 0.02\n")
-    done = run("profiles", "show", "mine.toml", "--plot", "mine.png", cwd=tmp_path)
+    done = attempt("profiles", "show", "mine.toml", "--plot", "mine.png", cwd=tmp_path)
     assert "noise.write" in done.stdout, done.stderr
     assert (tmp_path / "mine.png").read_bytes().startswith(b"\x89PNG")
     with refused("the plot's suffix"):

@@ -47,10 +47,15 @@ print(hashlib.sha256(array(rng.normal(size=(9, 100)))).hexdigest())
 """
 
 
-def test_same_bytes_on_any_number_of_threads():
-    one, two, three = (run_python(HASHES + PHYSICS, NUMBA_NUM_THREADS=n) for n in "123")
-    assert one == two == three
-    assert len(one.split()) == 9
+@pytest.fixture(scope="module")
+def on_one_thread():
+    return run_python(HASHES + PHYSICS, NUMBA_NUM_THREADS="1").split()
+
+
+def test_same_bytes_on_any_number_of_threads(on_one_thread):
+    two, three = (run_python(HASHES + PHYSICS, NUMBA_NUM_THREADS=n).split() for n in "23")
+    assert on_one_thread == two == three
+    assert len(two) == 9
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="compiles for an older x86 processor")
@@ -59,7 +64,7 @@ def test_fixed_point_is_the_same_on_a_processor_without_avx(tmp_path):
     assert run_python(FIXED_POINT, **plain) == run_python(FIXED_POINT)
 
 
-def test_kernels_stay_in_bounds_and_the_vector_width_changes_nothing(tmp_path):
+def test_kernels_stay_in_bounds_and_the_vector_width_changes_nothing(on_one_thread, tmp_path):
     other_width = """
 from unittest.mock import patch
 from numba.core import codegen
@@ -69,7 +74,7 @@ with patch.object(codegen, "get_host_cpu_features", lambda: features):
 assert WIDTH == (32 if features else 16)
 """
     checked = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
-    assert run_python(other_width + HASHES, **checked) == run_python(HASHES)
+    assert run_python(other_width + HASHES, **checked).split() == on_one_thread[:5]
 
 
 @posix_only

@@ -5,7 +5,7 @@ from copy import deepcopy
 
 import numpy as np
 import pytest
-from support import call_json, profile, refused, run, uniform
+from support import attempt, call_json, profile, refused, uniform
 
 import analogsim as asim
 
@@ -172,7 +172,7 @@ def test_a_rules_options_are_kept_on_resuming(tmp_path):
     net, rule = asim.MLP(**saved["network"]), asim.SPSA(0.25)
     history = asim.train(net, asim.load_dataset("parity-3"), "kakadu", rule=rule, epochs=5)
     assert call_json(*command, 5, "--resume")["weights_sha256"] == history.weights_sha256
-    assert "a setting of backprop" in run(*command, 6, "--resume", "--transposed").stderr
+    assert "a setting of backprop" in attempt(*command, 6, "--resume", "--transposed").stderr
 
 
 @pytest.mark.parametrize("keys", [{"weights.bits": 2}, {"noise.output": 0.4}, FAULTS])

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import RAW, ROOT, call, call_json, posix_only, profile, refused, run, uniform
+from support import RAW, ROOT, attempt, call, call_json, posix_only, profile, refused, uniform
 
 import analogsim as asim
 from analogsim.chips.boards.backend import BoardBackend
@@ -289,7 +289,7 @@ def on_a_port(device):
 @posix_only
 def test_the_command_stops_a_script_at_a_board_with_crosstalk(tmp_path):
     with on_a_port(Unmodelled(*OUTSIDE_THE_SCHEMA["neighbouring outputs"])) as address:
-        done = run("characterize", address, "--out", tmp_path / "twin.toml")
+        done = attempt("characterize", address, "--out", tmp_path / "twin.toml")
     assert done.returncode == 3 and "POOR FIT" in done.stdout and "crosstalk" in done.stdout
     assert "reads (input vectors)" in done.stderr.splitlines()[0]
     assert "caution" in (text := (tmp_path / "twin.toml").read_text()) and "low =" not in text
@@ -432,8 +432,8 @@ def test_the_command_writes_a_twin_that_is_the_chip_and_a_process_that_is_not(tm
     result = call_json(*command, cwd=tmp_path)
     assert result["verdict"] == "good" and result["reads"] <= result["plan"]["max_reads"]
     assert "<b>" not in (tmp_path / result["report"]).read_text()
-    with refused("twin.toml exists"):
-        call(*command, cwd=tmp_path)
+    again = attempt(*command, cwd=tmp_path)
+    assert again.returncode == 1 and "twin.toml exists" in again.stderr
 
     def cells(address, seed):
         return asim.connect(str(address), seed).program(uniform(16, 16), **RAW).read()

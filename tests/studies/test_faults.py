@@ -1,9 +1,12 @@
+import runpy
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from support import refused, uniform
+from support import ROOT, refused, uniform
 
 import analogsim as asim
 from analogsim.kernels.orders import permutation
@@ -13,16 +16,18 @@ from analogsim.studies.report import Section, write_report
 from analogsim.studies.statistics import mean_interval
 
 
-def test_digits_accuracy_and_the_gain_from_noise(digits):
+def test_the_example_shows_digits_accuracy_and_the_gain_from_noise(digits, tmp_path, monkeypatch):
     """With the default settings, which were chosen on a split of the training rows."""
-    tables = []
-    for noise in None, asim.WeightNoise(0.4):
-        nets = [asim.MLP([64, 64, 10], seed=seed) for seed in range(5)]
-        for net in nets:
-            asim.train(net, digits, noise=noise, seed=net.seed)
-            assert asim.evaluate(net, digits).accuracy >= 0.96
-        tables.append(asim.fault_sweep(nets, digits, fractions=[0.2]).iloc[0])
-    plain, noisy = tables
+    monkeypatch.chdir(tmp_path)
+    with patch.object(asim, "train", wraps=asim.train) as train:
+        tables = runpy.run_path(str(ROOT / "examples/remove_weights.py"))["tables"]
+    accuracies = [asim.evaluate(call.args[0], digits).accuracy for call in train.call_args_list]
+    assert len(accuracies) == 10 and min(accuracies) >= 0.96
+    assert (tmp_path / "faults.png").exists()
+    plain, noisy = (
+        tables[f"{amplitude} injected noise"].set_index("fraction").loc[0.2]
+        for amplitude in ("0%", "40%")
+    )
     assert noisy["mean"] - plain["mean"] >= 0.04
     assert noisy.low > plain.high
 

@@ -8,7 +8,7 @@ from dataclasses import fields
 import numpy as np
 import pandas as pd
 import pytest
-from support import refused, run
+from support import attempt, refused
 
 import analogsim as asim
 from analogsim.cli import fit as command
@@ -122,7 +122,7 @@ def test_the_command_passes_on_every_option(monkeypatch, tmp_path):
 def test_the_command_writes_a_profile_and_names_what_it_left_out(saved, tmp_path):
     frame, out = written(300), tmp_path / "cell.toml"
     frame.loc[7, "conductance (uS)"] = 9.9e37
-    done = run("fit", saved(frame), "--out", out, "--seed", 3, "--json")
+    done = attempt("fit", saved(frame), "--out", out, "--seed", 3, "--json")
     result = json.loads(done.stdout)
     assert (done.returncode, result["verdict"]) == (0, "good")
     for text in done.stderr, " ".join(result["notes"]), (tmp_path / "cell.html").read_text("utf-8"):

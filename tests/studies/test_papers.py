@@ -3,7 +3,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from scipy import stats
-from support import needs_faces, refused, run, run_json
+from support import attempt, needs_faces, refused, run_json
 
 import analogsim as asim
 from analogsim.learning.data import eyes
@@ -100,7 +100,7 @@ def test_without_faces_the_rest_is_resumed_and_earlier_results_are_kept(murray, 
 
 
 def test_mistakes_are_named_before_anything_runs(tmp_path):
-    done = run("reproduce", "murray", "--out", tmp_path)
+    done = attempt("reproduce", "murray", "--out", tmp_path)
     assert done.returncode == 1 and "use one of murray-edwards, jim-giles-horne" in done.stderr
     for paper, options, message in [
         ("murray-edwards", {"faces": tmp_path}, "cannot read the face"),
