@@ -17,7 +17,7 @@ from analogsim.torch import kinds
 from analogsim.torch.injection import check_noise
 from analogsim.torch.layer import Layer
 from analogsim.torch.matrix import Matrix
-from analogsim.torch.selection import Patterns, Selection
+from analogsim.torch.selection import Patterns, Selection, dotted
 from analogsim.torch.stay import Stay
 from analogsim.torch.tensors import check_tensor
 from analogsim.torch.weights import is_matrix
@@ -37,7 +37,8 @@ def convert[Model: nn.Module](
 
     `include` and `exclude` choose layers by name, with wildcards, or by class. `noise` is injected
     into the weights on the chip while the copy is in training mode. An address stays connected
-    for as long as the copy lives.
+    for as long as the copy lives. A model that was converted before keeps its digital layers, noise
+    and removed weights, and on the same chip its tiles and ranges.
     """
     _check_model(model)
     selection = Selection(model, include, exclude)
@@ -52,7 +53,7 @@ def convert[Model: nn.Module](
 
 
 def set_noise(model: nn.Module, noise: WeightNoise | None) -> None:
-    """Change the noise that a converted model injects while it trains."""
+    """Change the noise that a converted model injects while it trains, in all of its parts."""
     stay = stay_of(model)
     check_noise(noise, [layer.module for layer in stay.layers if any(layer.matrices.values())])
     stay.noise = noise if noise and noise.amplitude else None
@@ -90,7 +91,8 @@ def _converted[Model: nn.Module](
             f"nothing in this {type(model).__name__} would run on the chip, which takes "
             f"{kinds.SUPPORTED}; check the model, and any include or exclude"
         )
-    set_noise(copy, noise)
+    earlier = (each.forward for each in model.modules() if isinstance(each.forward, Layer))
+    set_noise(copy, next((each.stay.noise for each in earlier), None) if noise is None else noise)
     copy.register_forward_pre_hook(_unfuse)
     needed = sum(each.form.parts * chip.tiles_needed(each.part_shape) for each in stay.matrices)
     chip.check_room(needed, "the model")
@@ -125,14 +127,16 @@ def _attach(model: nn.Module, stay: Stay, selection: Selection) -> None:
             for attribute, parameter in module.named_parameters(recurse=False)
             if parameter.ndim > 1 and not selection.wants(dotted(name, attribute))
         }
+        earlier = vars(module).pop("forward", None)
         for attribute, form in kinds.forms(module).items():
             own[attribute], full_name = None, dotted(name, attribute)
             if selection.wants(full_name) and (weight := _weight(module, attribute)).numel():
                 check_tensor(full_name, weight)
                 key = (id(weight), form) if attribute in module._parameters else full_name
                 made = Matrix(stay, len(matrices), full_name, tuple(weight.shape), form)
+                if isinstance(earlier, Layer) and (before := earlier.matrices.get(attribute)):
+                    made.succeed(before)
                 own[attribute] = matrices.setdefault(key, made)
-        earlier = vars(module).pop("forward", None)
         function = earlier.function if isinstance(earlier, Layer) else None
         function = function or getattr(earlier, "__func__", type(module).forward)
         if own or earlier or any(map(kinds.forms, module.modules())):
@@ -153,9 +157,8 @@ def _check_model(model: object) -> None:
 def _check_layers(model: nn.Module, selection: Selection) -> None:
     strays = []
     for name, module in model.named_modules():
-        if not selection.wants(name) and not any(
-            selection.wants(dotted(name, each)) for each in module._parameters
-        ):
+        own = module.named_parameters(name, recurse=False)
+        if not any(map(selection.wants, [n for n, p in own if p.ndim > 1] or [name])):
             continue
         if (fault := _fault(module)) is not None:
             way_out = f'keep it digital with exclude=["{name}"]' if name else "use another"
@@ -194,7 +197,3 @@ def _fault(module: nn.Module) -> tuple[str, str | None] | None:
     if not (forward is None or isinstance(forward, Layer | MethodType)):
         return "has had its forward replaced by a function", "convert the model before that"
     return None
-
-
-def dotted(prefix: str, name: str) -> str:
-    return f"{prefix}.{name}" if prefix else name

@@ -1,5 +1,6 @@
 """A convolution on a chip: each window of the input is one vector, and each group one array."""
 
+import operator
 from collections.abc import Sequence
 from functools import reduce
 from itertools import product
@@ -65,7 +66,7 @@ def convolve(
     padding = _each(0 if isinstance(padding, str) else padding, len(kernel))
     least = [max(1, reach + 1 - 2 * pad) for reach, pad in zip(reaches, padding, strict=True)]
     fits = x.ndim == len(least) + 2 and x.shape[1] == group_channels * groups
-    if not (fits and groups == matrix.form.parts and all(map(int.__ge__, x.shape[2:], least))):
+    if not (fits and groups == matrix.form.parts and all(map(operator.ge, x.shape[2:], least))):
         raise AnalogsimError(
             f"{matrix.name} takes {group_channels * matrix.form.parts} channels of at least "
             f"{' by '.join(map(str, least))}, and was given shape {tuple(x.shape)}"
@@ -79,7 +80,7 @@ def convolve(
 
 
 def _each(sizes: Sizes, axes: int) -> tuple[int, ...]:
-    listed = (sizes,) if isinstance(sizes, int) else tuple(sizes)
+    listed = tuple(np.atleast_1d(sizes).tolist())
     return listed * (axes // len(listed))
 
 

@@ -109,8 +109,8 @@ class _ModelSubject:
         if pulsed and written:
             raise AnalogsimError(
                 f"{pulsed[0]} was set by pulses and {written[0]} was written, so they have no one "
-                "ideal to be compared with; pulse every layer on the chip, or explain a deepcopy, "
-                "whose weights are all written"
+                "ideal to be compared with; pulse every layer on the chip, or convert the model "
+                "again, which writes them all"
             )
         if to_age:
             with judge.evaluating():

@@ -1,10 +1,12 @@
 """The weights that a product meets: with a training step's noise, and without removed synapses."""
 
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
 from torch.autograd import Function
+from torch.utils.module_tracker import ModuleTracker
 
 from analogsim import checks
 from analogsim.checks import Floats
@@ -13,6 +15,8 @@ from analogsim.learning.noise import WeightNoise
 from analogsim.torch import kinds
 from analogsim.torch.matrix import Matrix
 from analogsim.torch.tensors import from_host, to_host
+
+_TRACKER = ModuleTracker()
 
 
 class Draw(NamedTuple):
@@ -52,6 +56,17 @@ def write_noisy(matrix: Matrix, rows: Tensor, noise: WeightNoise, earlier: Draw 
     A draw is numbered by the chip's count of writes, so `Chip.counters` addresses all of a run's
     noise.
     """
+    if _TRACKER.is_bw:
+        raise AnalogsimError(
+            f"{matrix.name} is being run again for a checkpoint, and would get other noise than it "
+            "first did; turn off activation checkpointing, or the injected noise"
+        )
+    if matrix.is_pinned and not matrix.is_pulsed:
+        warnings.warn(
+            "injected noise is being written over aged cells, which makes them new; to test the "
+            "aged model, call eval() first",
+            stacklevel=1,
+        )
     chip, clean = matrix.stay.chip, checks.floats(to_host(rows))
     number, builds_up = chip.counters[1], earlier is not None and noise.cumulative
     if earlier and noise.per == "sequence" and noise.draw == "batch":

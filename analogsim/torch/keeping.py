@@ -151,7 +151,7 @@ class Record:
         return slice(parts.start * size, parts.stop * size)
 
     def _mark(self, rows: Tensor) -> Mark:
-        out = torch.empty(_PROBES, len(rows), dtype=torch.float32)  # which autocast leaves alone
+        out = torch.empty(_PROBES, len(rows), dtype=torch.float32, device="cpu")  # not autocast
         torch.mm(self._probes, rows.detach().cpu().float().t(), out=out)
         return out.numpy().T.astype(np.float64, order="C")
 

@@ -4,12 +4,16 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.prune import BasePruningMethod
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
 
 CONVOLUTIONS = nn.Conv1d, nn.Conv2d, nn.Conv3d
 RECURRENT = nn.RNNBase, nn.RNNCellBase
 LOOKUPS = nn.Embedding, nn.EmbeddingBag
 NORMS = nn.LayerNorm, nn.RMSNorm
 UNSUPPORTED = nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d, nn.Bilinear
+WEIGHT_HOOKS = BasePruningMethod, SpectralNorm, WeightNorm
 
 SUPPORTED = "Linear, Conv1d/2d/3d, RNN, LSTM, GRU, their cells and MultiheadAttention"
 

@@ -82,7 +82,15 @@ class Layer:
         blanks = kinds.blank_inputs(module, next(module.parameters()), matrix.shape[1])
         try:
             with torch.no_grad(), self.stay.rehearsing():
-                module.eval()(*blanks)
+                for hook in module.eval()._forward_pre_hooks.values():
+                    if isinstance(hook, kinds.WEIGHT_HOOKS):  # the user's would see the blanks
+                        hook(module, blanks)
+                self(*blanks)
+        except TypeError as error:
+            raise AnalogsimError(
+                f"{matrix.name} is worked out by a layer that needs more than an input, so it "
+                f'cannot be written before a wait; keep it digital with exclude=["{matrix.name}"]'
+            ) from error
         finally:
             for each, training in modes.items():
                 each.training = training

@@ -67,14 +67,15 @@ class Matrix:
         self._arrays: list[Array] = []
         self._digest: int | None = None
         self._held_values: list[Floats] | None = None
-        self._inherited: dict[int | None, list[Snapshot | None]] = {}
-        """The aged cells of the matrix that this is a copy of, by their weights' digest."""
+        self._inherited: dict[int | None, tuple[float | None, list[Snapshot | None]]] = {}
+        """The range and the aged or pulsed cells of its original, by their weights' digest."""
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy is written when it is first needed, to the same tiles."""
         state = vars(self) | dict.fromkeys(["through", "keeper", "weight_range", "_digest"])
-        if self.is_pinned and not self.is_pulsed:
-            state["_inherited"] = {self._digest: [array.snapshot() for array in self._arrays]}
+        if self.is_pinned:
+            cells = [array.snapshot() for array in self._arrays]
+            state["_inherited"] = {self._digest: (self.weight_range, cells)}
         return state | {"owners": WeakKeyDictionary(), "_arrays": []}
 
     @property
@@ -136,15 +137,23 @@ class Matrix:
             self._held_values.append(values)
         if (digest := _digest(values)) == self._digest:
             return
-        snapshots = list(filter(None, self._inherited.get(digest, ())))
-        if snapshots:
-            self._write_alone(values, None)
+        if digest in self._inherited:
+            weight_range, snapshots = self._inherited[digest]
+            self._write_alone(values, weight_range)
             with self.named:
                 for array, snapshot in zip(self._arrays, snapshots, strict=True):
-                    array.restore(snapshot)
+                    if snapshot:  # a board's cells can only be written
+                        array.restore(snapshot)
         else:
             self.write(values)
         self._digest = digest
+
+    def succeed(self, earlier: "Matrix") -> None:
+        """That of an earlier conversion. Ranges and tiles hold only for the same chip."""
+        if earlier.shape == self.shape:
+            self.removed = earlier.removed
+            if earlier.stay.chip is self.stay.chip:
+                self.frozen_range, self._tiles = earlier.frozen_range, earlier._tiles
 
     def values(self) -> Floats:
         """What `follow` puts on the chip. Unless it is computed, this is the parameter's memory."""

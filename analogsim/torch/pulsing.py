@@ -30,7 +30,6 @@ from analogsim.torch.threads import torch_threads
 
 Group = dict[str, Any]
 Listed = tuple[Matrix, Tensor, Group]
-"""What a rule keeps for one array."""
 
 _FIRST_CHECK, _CHECK_EVERY = 8, 64  # steps, for the warnings
 _FORMAT = 1

@@ -5,9 +5,10 @@ attention under one. So a model's own code runs unchanged, whatever its classes,
 cannot go to the chip is seen and refused.
 """
 
+import re
 import threading
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -17,21 +18,19 @@ from torch.overrides import TorchFunctionMode, redispatch_function
 
 from analogsim.torch import kinds, products, recurrence
 from analogsim.torch.convolution import convolve
+from analogsim.torch.lineage import tensors_in
 from analogsim.torch.tensors import checked_input
 from analogsim.torch.threads import torch_threads
-from analogsim.torch.weights import Weight, Weights, tensors_in
+from analogsim.torch.weights import Weight, Weights
 
 if TYPE_CHECKING:
     from analogsim.torch.layer import Layer
 
 Function = Callable[..., Any]
 
-_PRODUCTS = {
-    *("matmul", "__matmul__", "__rmatmul__", "linalg_matmul", "linalg_multi_dot", "mm", "bmm"),
-    *("addmm", "addbmm", "baddbmm", "einsum", "tensordot", "inner", "bilinear", "conv_tbc"),
-    *("conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "convolution"),
-}
-_NO_ARITHMETIC = ("__get", "embedding", "index_select", "detach", "new")  # how their names start
+_PRODUCT = re.compile(r"matmul|(mm|mv)(_|\b)|einsum|dot$|^inner|^(bi)?linear|^conv(_|olution)")
+_NO_VALUES = re.compile(r"^embedding|^new|_like$")  # of a weight's: it gives a shape, or the data
+_NO_ARITHMETIC = re.compile(r"^__get|^index_select|^detach")
 
 _thread = threading.local()
 
@@ -47,18 +46,19 @@ def routed(layer: "Layer", arguments: Sequence[Any], options: dict[str, Any]) ->
         with torch_threads(), router:
             result = router.run(layer, arguments, options)
     finally:
-        _thread.router = outer
+        # Ctrl-C may leave the mode on PyTorch's stack, where it must then do nothing.
+        _thread.router, router.is_over = outer, True
     router.weights.check_used()
     return result
 
 
 class Router(TorchFunctionMode):
     def __init__(self, root: nn.Module) -> None:
-        self.weights = Weights(root)
+        self.weights, self.is_over = Weights(root), False
         self._layers: list[Layer] = []
 
     def run(self, layer: "Layer", arguments: Sequence[Any], options: dict[str, Any]) -> Any:
-        self.weights.admit(layer.stay)
+        self.weights.enter(layer)
         self._layers.append(layer)
         try:
             return layer.function(layer.module, *arguments, **options)
@@ -69,16 +69,19 @@ class Router(TorchFunctionMode):
         self, func: Function, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         options = kwargs or {}
+        if self.is_over:
+            return func(*args, **options)
         if (route := _ROUTES.get(func)) is not None:
             return route(self, func, *args, **options)
-        name = func.__name__
-        if name in _PRODUCTS:
+        is_product, takes_values, is_arithmetic = _nature(name := func.__name__)
+        if is_product:
             return self._other_product(func, args, options)
         result = func(*args, **options)
-        if not (name.startswith(_NO_ARITHMETIC) or name.endswith("_like")):
-            made = result[0] if isinstance(result, tuple) and result else result
-            if isinstance(made, Tensor) and made.ndim > 1:
-                self.weights.note_touches(func, args)
+        if takes_values and (made := next(tensors_in([result]), None)) is not None:
+            operands = list(tensors_in([*args, *options.values()]))
+            self.weights.lineage.note(result, operands)
+            if is_arithmetic and made.ndim > 1:
+                self.weights.note_touches(name, operands)
         return result
 
     def _linear(
@@ -95,7 +98,7 @@ class Router(TorchFunctionMode):
         weight, span = found
         x = checked_input(span.matrix.name, x, operand)
         product = partial(products.linear, span, bias=bias)
-        return self._each_draw(product, x, weight, anew=anew)
+        return self._each_draw(product, x, weight, operand, anew=anew)
 
     def _convolve(
         self,
@@ -116,34 +119,42 @@ class Router(TorchFunctionMode):
             lambda x, rows: convolve(matrix, x, rows, bias, *more, **options, channels_last=last),
             x,
             found[0],
+            weight,
         )
         return y[0] if is_lone else y
 
     def _each_draw(
-        self, product: Function, x: Tensor, weight: Weight, *, anew: bool = False
+        self, product: Function, x: Tensor, weight: Weight, operand: Tensor, *, anew: bool = False
     ) -> Tensor:
-        noise = weight.matrix.stay.noise if weight.matrix and weight.is_noisy else None
-        if noise and noise.draw == "sample" and x.ndim > 1 and len(x):
-            return torch.cat(
-                [product(one, self.weights.load(weight, anew=True)) for one in x.split(1)]
-            )
-        y: Tensor = product(x, self.weights.load(weight, anew=anew))
-        return y
+        def run(x: Tensor, anew: bool) -> Tensor:
+            rows = self.weights.load(weight, anew=anew)
+            y: Tensor = product(x, rows if operand.requires_grad else rows.detach())
+            return y
+
+        if (noise := weight.noise) and noise.draw == "sample" and x.ndim > 1 and len(x):
+            return torch.cat([run(one, True) for one in x.split(1)])
+        return run(x, anew)
 
     def _other_product(self, func: Function, args: Sequence[Any], options: dict[str, Any]) -> Any:
-        """`x @ w.T` and `addmm` are linear layers by another name. Any other must be digital."""
-        operands = list(tensors_in([*args, *options.values()]))
-        if all(map(self.weights.is_weight, operands)):  # a weight or a penalty is being worked out
-            return func(*args, **options)
+        """`x @ w.T`, `w @ x` and `addmm` are linear layers by other names. The rest are digital."""
+        operands, lineage = list(tensors_in([*args, *options.values()])), self.weights.lineage
+        if all(map(lineage.is_constant, operands)):  # a weight or a penalty is being worked out
+            lineage.note(result := func(*args, **options), operands)
+            self.weights.note_touches(func.__name__, operands)
+            return result
         name = func.__name__
         is_plain = name in ("matmul", "__matmul__", "mm", "addmm") and not options
-        if is_plain and operands[-1].ndim == 2 and not self.weights.is_weight(operands[-2]):
+        if is_plain and operands[-1].ndim == 2 and not lineage.origins(operands[-2]):
             *biases, x, right = operands
             if name == "addmm":
                 self.weights.claim(self._layers[-1], "weight", right)
-            if self.weights.find(right.t()) is not None:
-                y = self._multiply(x, right.t(), None)
+            lineage.note(turned := right.t(), [right])
+            if self.weights.find(turned) is not None:
+                y = self._multiply(x, turned, None)
                 return y + biases[0] if biases else y
+        is_turned = is_plain and name != "addmm" and operands[0].ndim == 2 <= operands[1].ndim
+        if is_turned and self.weights.find(operands[0]) is not None:
+            return self._multiply(operands[1].mT, operands[0], None).mT.contiguous()
         self.weights.check_digital(operands, name.strip("_"))
         return func(*args, **options)
 
@@ -180,6 +191,12 @@ _ROUTES: dict[Function, Function] = {
     **dict.fromkeys([torch.conv1d, torch.conv2d, torch.conv3d], Router._convolve),
     **dict.fromkeys([*recurrence.LAYERS, *recurrence.CELLS], Router._recur),
 }
+
+
+@cache
+def _nature(name: str) -> tuple[bool, bool, bool]:
+    """Whether an operation is a product, passes its operands' values on, and changes them."""
+    return bool(_PRODUCT.search(name)), not _NO_VALUES.search(name), not _NO_ARITHMETIC.search(name)
 
 
 def _is_channels_last(tensor: Tensor) -> bool:

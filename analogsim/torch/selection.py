@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from torch import nn
 
 from analogsim.errors import AnalogsimError
+from analogsim.torch.layer import Layer
 
 Pattern = str | type[nn.Module]
 Patterns = Pattern | Iterable[Pattern]
@@ -22,10 +23,17 @@ class Selection:
         self._names = [*self._modules, *dict(model.named_parameters(remove_duplicate=False))]
         self._included = {""} if include is None else self._matches("include", include)
         self._excluded = self._matches("exclude", () if exclude is None else exclude)
+        self._aliases: dict[nn.Module, list[str]] = {}
+        for name, module in self._modules.items():
+            self._aliases.setdefault(module, []).append(name)
+            if isinstance(earlier := module.forward, Layer) and include is None:
+                self._excluded |= {dotted(name, a) for a, on in earlier.matrices.items() if not on}
 
     def wants(self, name: str) -> bool:
-        steps = name.split(".")
-        lineage = {".".join(steps[:count]) for count in range(len(steps) + 1)}
+        """A module that has several names goes by all of them."""
+        owner, _, attribute = name.rpartition(".")
+        paths = [dotted(each, attribute).split(".") for each in self._aliases[self._modules[owner]]]
+        lineage = {".".join(steps[:count]) for steps in paths for count in range(len(steps) + 1)}
         return bool(lineage & self._included) and not lineage & self._excluded
 
     def _matches(self, option: str, patterns: Patterns) -> set[str]:
@@ -50,3 +58,7 @@ class Selection:
                     f"{', '.join(near or layers[:5] or ['weight'])}"
                 )
         return found
+
+
+def dotted(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name

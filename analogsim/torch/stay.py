@@ -52,7 +52,7 @@ class Stay:
         self.follow()
         if any(matrix.shares_tiles for matrix in self.matrices):
             for matrix in self.matrices:
-                if not matrix.is_pulsed:
+                if not matrix.is_pinned:
                     matrix.release(forget_tiles=True)
             self.follow()
 

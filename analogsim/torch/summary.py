@@ -8,9 +8,10 @@ from torch import nn
 
 from analogsim.chips.array import Clipping
 from analogsim.torch import kinds
-from analogsim.torch.conversion import dotted, stay_of
+from analogsim.torch.conversion import stay_of
 from analogsim.torch.layer import Layer
 from analogsim.torch.matrix import Matrix
+from analogsim.torch.selection import dotted
 
 
 class OnChip(NamedTuple):

@@ -11,7 +11,16 @@ from support import profile, refused, run_python
 from torch import nn
 
 import analogsim as asim
-from analogsim.torch import chip_of, convert, set_noise, summary
+from analogsim.torch import (
+    calibrate,
+    chip_of,
+    convert,
+    input_ranges,
+    remove_weights,
+    set_noise,
+    summary,
+)
+from analogsim.torch.routing import Router
 
 TILED = profile({"array.inputs": 4, "array.outputs": 4})
 
@@ -221,11 +230,15 @@ def test_autocast_leaves_the_chips_layers_in_float32():
     "use",
     [
         lambda x, w, b: torch.einsum("bi,oi->bo", x, w),
-        lambda x, w, b: w @ x.T,
         lambda x, w, b: nn.functional.linear(x, w[:2]),
         lambda x, w, b: nn.functional.linear(x, 2 * w),
         lambda x, w, b: nn.functional.linear(x, torch.cat([w, w])),
         lambda x, w, b: (x[:, None] * w).sum(-1),
+        lambda x, w, b: x @ w.T @ w.T.contiguous(),
+        lambda x, w, b: x @ w.T @ nn.functional.normalize(w.T, dim=0),
+        lambda x, w, b: nn.functional.linear(x @ w.T, torch.mul(input=w, other=2)),
+        lambda x, w, b: nn.functional.linear(x, w[torch.tensor([0, 2])]),
+        lambda x, w, b: torch.mv(w, x[0]),
     ],
 )
 def test_a_product_that_would_miss_the_chip_is_refused(use):
@@ -253,6 +266,79 @@ def test_a_homemade_layer_is_digital_only_by_choice():
         analog(randn(3, 4))
     with warnings.catch_warnings(action="error"):
         assert convert(Homemade(), "ideal", exclude="mix")(randn(3, 4)).shape == (3, 4)
+
+
+class Cosine(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc, self.classes = nn.Linear(4, 4), nn.Embedding(3, 4)
+
+    def forward(self, x):
+        found = self.fc(x) @ self.classes(torch.tensor([1])).T  # rows that are looked up are data
+        return found, nn.functional.linear(x, nn.functional.normalize(self.classes.weight))
+
+
+def test_a_table_that_is_multiplied_by_is_noticed():
+    with refused("classes.weight is used in a product"):
+        convert(Cosine(), "ideal")(randn(2, 4))
+    assert convert(Cosine(), "ideal", exclude="classes")(randn(2, 4))[1].shape == (2, 3)
+
+
+class Adapted(nn.Linear):
+    def __init__(self, second):
+        super().__init__(4, 4)
+        self.down, self.up, self.second = (
+            nn.Parameter(randn(2, 4)),
+            nn.Parameter(randn(4, 2)),
+            second,
+        )
+
+    def forward(self, x):
+        return super().forward(x) + nn.functional.linear(x, self.second(self))
+
+
+def test_only_one_matrix_is_taken_for_a_layers_weight():
+    layer, x = Adapted(lambda layer: layer.up @ layer.down), randn(3, 4)
+    analog = convert(layer, "ideal", exclude=["up", "down"])
+    torch.testing.assert_close(analog(x), layer(x))
+    assert chip_of(analog).counts.writes == 16
+    with refused("two different matrices in its place"):
+        convert(Adapted(lambda layer: layer.weight**2), "ideal", exclude=["up", "down"])(x)
+
+
+def test_a_shared_layer_goes_by_all_of_its_names():
+    model = nn.Sequential(shared := nn.Linear(4, 4), nn.Linear(4, 4), shared)
+    assert names(convert(model, "ideal", exclude="2")) == ["1"]
+
+
+def test_converting_again_keeps_the_setup():
+    model = nn.Sequential(nn.ConvTranspose1d(3, 3, 1), *mlp())
+    first = convert(model, TILED, exclude="0", noise=asim.WeightNoise(0.1))
+    ranges = calibrate(first, [randn(3, 6)])
+    first = remove_weights(first, 0.5)
+    first[3] = nn.Linear(8, 2)
+    second = convert(first, chip_of(first))
+    assert input_ranges(second)["1.weight"] == ranges["1.weight"]
+    assert summary(second).on_chip[0].tiles == [0, 1, 2, 3]
+    for each in second, convert(first, "ideal"):
+        (y := each(randn(3, 6))).sum().backward()
+        assert not torch.equal(y, each(randn(3, 6)))
+        assert torch.equal(each[1].weight.grad == 0, first[1].weight == 0)
+
+
+def test_an_interrupted_call_leaves_other_models_alone(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    analog, x = convert(mlp(), "ideal"), randn(3, 6)
+    expected = mlp()(x)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Router, "__exit__", interrupt)
+        analog(x)
+    try:
+        torch.testing.assert_close([mlp()(x), analog(x)], [expected] * 2)
+    finally:
+        torch.overrides._pop_mode()
 
 
 def test_a_layer_added_afterwards_is_noticed():

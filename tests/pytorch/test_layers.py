@@ -1,5 +1,6 @@
 """On `ideal`, each kind of layer gives the original's outputs and gradients, from the chip."""
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -138,6 +139,8 @@ def test_weights_that_a_layer_works_out():
     assert_same(pruned(nn.Conv2d(4, 3, 2)), x)
     assert_same(parametrizations.weight_norm(nn.Linear(5, 3)), x)
     assert_same(parametrizations.spectral_norm(nn.Linear(5, 3)).eval(), x)
+    assert_same(nn.Sequential(nn.utils.spectral_norm(nn.Linear(5, 3))).eval(), x)
+    assert_same(parametrizations.orthogonal(nn.Linear(5, 3)), x)
     assert_same(pruned(nn.LSTM(5, 3), "weight_hh_l0"), x[0])
     attention = pruned(nn.MultiheadAttention(5, 1), "in_proj_weight")
     parametrizations.weight_norm(attention.out_proj)
@@ -149,6 +152,7 @@ def test_weights_that_a_layer_works_out():
     [
         lambda x, w, b: nn.functional.linear(input=x, weight=w, bias=b),
         lambda x, w, b: x @ w.T + b,
+        lambda x, w, b: w @ x.T[None] + b[:, None],
         lambda x, w, b: torch.addmm(b, x, w.t()),
         lambda x, w, b: nn.functional.linear(x, w.t(), b),
         lambda x, w, b: x.matmul(w) + b + (w @ w.T).sum(),
@@ -156,6 +160,33 @@ def test_weights_that_a_layer_works_out():
 )
 def test_a_parent_may_use_its_layers_weights_directly(use):
     assert_same(Borrowing(use), randn(3, 4))
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_detached_weights_run_on_the_chip_and_get_no_gradient(mode):
+    model, x = Borrowing(lambda x, w, b: x @ w.data.T @ w.detach().T + b), randn(3, 4)
+    with mode():
+        y = (analog := convert(model, "ideal"))(x)
+    torch.testing.assert_close(y, model(x))
+    assert chip_of(analog).counts.multiplies == 2 * 3 * 16
+    if y.requires_grad:
+        y.sum().backward()
+    assert analog.fc.weight.grad is None
+
+
+def test_a_weight_that_changes_within_a_pass():
+    def twice(x, w, b):
+        first = x @ w.T
+        w.mul_(2)
+        return first + x @ w.T
+
+    model, x = Borrowing(twice), randn(3, 4)
+    with torch.no_grad():
+        torch.testing.assert_close(convert(model, "ideal")(x), model(x))
+
+
+def test_sizes_may_be_numpys_integers():
+    assert_same(nn.Conv2d(1, 2, 5, np.int64(2), np.int64(1)), randn(1, 1, 6, 6))
 
 
 def test_gpt_style_layers_keep_their_weights_the_other_way_round():

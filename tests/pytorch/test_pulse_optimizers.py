@@ -340,6 +340,8 @@ def test_a_copy_is_free_of_the_pulses_and_leaves_them_alone():
     earlier(X)  # which puts it on the same tiles
     train(model, optimizer := at.TikiTaka(model, 0.5, weight_range=0.5))
     copy, before = deepcopy(model), cells(model)
+    np.testing.assert_equal(cells(copy), before)
+    assert stay_of(copy).matrices[0].weight_range == 0.5
     for each in earlier, copy:
         train(each, torch.optim.SGD(each.parameters(), 3), 5)
         stay_of(each).follow()

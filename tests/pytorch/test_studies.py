@@ -432,3 +432,16 @@ def test_what_cannot_be_explained_is_refused():
 def test_the_numpy_side_says_where_a_pytorch_model_goes(function):
     with refused("is a PyTorch model; .*analogsim.torch.convert.*fault_sweep"):
         function(small(), size)
+
+
+def test_drift_is_compensated_in_every_variant_of_a_calibrated_model():
+    layer, x = nn.Linear(16, 4), randn(64, 16)
+
+    def drift_alone(*, calibrated):
+        analog = at.convert(layer, "pcm")
+        if calibrated:
+            at.calibrate(analog, [x])
+        found = at.explain(analog, lambda model: model(x).mean(), age_s=3e7, trials=2)
+        return found.sources.parts["drift"].alone["error"].mean
+
+    assert drift_alone(calibrated=True) == pytest.approx(drift_alone(calibrated=False), rel=0.2)

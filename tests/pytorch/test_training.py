@@ -17,7 +17,7 @@ from torch.utils.checkpoint import checkpoint
 import analogsim as asim
 from analogsim import WeightNoise
 from analogsim.kernels import threads
-from analogsim.torch import chip_of, convert, set_noise, summary
+from analogsim.torch import chip_of, convert, remove_weights, set_noise, summary
 from analogsim.torch.threads import torch_threads
 
 X = randn(5, 6)
@@ -266,6 +266,40 @@ def test_a_copy_of_an_aged_model_is_as_old():
     changed = deepcopy(analog)
     changed.weight.data *= 2
     torch.testing.assert_close(changed(X), 2 * fresh)
+
+
+def test_a_layer_that_is_written_again_takes_no_other_layers_age():
+    analog = convert(nn.Sequential(ones(6, 2), ones(2, 2)), profile(DRIFTING))
+    fresh, chip = analog[0](X), chip_of(analog)
+    chip.wait(HALF_LIFE_S, compensate=False)
+    analog[1].weight.data *= 2
+    analog(X), (copy := deepcopy(analog))(X)
+    chip.wait(1e-3, compensate=False)
+    torch.testing.assert_close([analog[0](X), copy[0](X)], [fresh / 2] * 2)
+
+
+def test_only_a_pass_that_can_train_writes_noise_over_aged_cells():
+    analog = convert(ones(6, 2), profile(DRIFTING), noise=WeightNoise(0.01))
+    fresh = analog.eval()(X)
+    chip_of(analog).wait(HALF_LIFE_S, compensate=False)
+    with torch.no_grad():
+        torch.testing.assert_close(analog.train()(X), fresh / 2)
+    with pytest.warns(UserWarning, match="written over aged cells"):
+        torch.testing.assert_close(analog(X), fresh, atol=0.1, rtol=0)
+
+
+def test_a_wait_calls_none_of_the_users_hooks():
+    analog = convert(pruned(ones(6, 2)), profile(DRIFTING))
+    analog.register_forward_hook(lambda *_: pytest.fail("it saw blank inputs"))
+    chip_of(analog).wait(1)
+    assert summary(analog).weights == 12
+
+
+def test_a_damaged_recurrent_layer_keeps_one_copy_of_its_weights():
+    analog, saved = remove_weights(convert(nn.RNN(2, 30), "ideal"), 0.5), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        analog(randn(20, 2))
+    assert len({each.data_ptr() for each in saved if each.shape == (30, 30)}) <= 2
 
 
 def test_a_layer_pruned_after_conversion_ages_as_it_now_is():

@@ -57,7 +57,6 @@ def program(
     tiles: Sequence[int] | None,
 ) -> Array:
     """On a variant."""
-    cast(_Backend, chip._state.backend).has_fixed_inputs = bool(frozen_range or chip.spec.neuron)
     array = chip.program(weights, weight_range=weight_range, tiles=tiles)
     if frozen_range:
         array.holding.forward.freeze(frozen_range)
@@ -79,8 +78,6 @@ class _Backend:
 
     def __init__(self, profile: Profile, seed: int, off: Collection[Source]) -> None:
         self.real, self.seed, self.off = specification(profile), seed, off
-        self.has_fixed_inputs = bool(self.real.neuron)
-        """Whether the next block does. Automatic ranges are chosen from the DAC's ends."""
         self.crc, self.is_chained = profile_crc(profile), profile.neurons.chained
         lessened = without(profile, off)
         if off and profile.ageing.given():
@@ -146,17 +143,26 @@ class _Block:
         self.approximation_error = inner.approximation_error
         self._remainders: Floats | None = None
         off, is_whole = backend.off, not isinstance(inner, AnalogBlock)
-        dac_lifts = INPUT_ROUNDING in off, INPUT_CLIPPING in off and backend.has_fixed_inputs
-        self._lifted_dac = converter(backend.real.inputs)
-        _lift(self._lifted_dac, *dac_lifts)
-        self._mends_inputs = is_whole and any(dac_lifts)
+        self._lifted_dac, self._is_whole = converter(backend.real.inputs), is_whole
+        dacs = [self._lifted_dac]
         self._mends_weights = backend.spec.weights != backend.real.weights and (
             backend.real.slices > 1 or (is_whole and not isinstance(inner, SlicedBlock))
         )
         for record in _circuits(inner, chained=backend.is_chained):
             _lift(record["adc"], OUTPUT_ROUNDING in off, ADC_CLIPPING in off)
             if not is_whole:
-                _lift(record["dac"], *dac_lifts)
+                dacs.append(record["dac"])
+        self._dacs = [(dac, dac.copy()) for dac in dacs]
+        self._lift_dacs(is_fixed=True)  # as in a chain
+
+    def _lift_dacs(self, *, is_fixed: bool) -> bool:
+        """Automatic ranges, which probes for drift always have, are chosen from the DAC's ends."""
+        off = self._backend.off
+        lifts = INPUT_ROUNDING in off, INPUT_CLIPPING in off and is_fixed
+        for dac, real in self._dacs:
+            dac[:] = real
+            _lift(dac, *lifts)
+        return any(lifts)
 
     def profile_crc(self) -> int:
         """The real design's, so that what pulses left in its cells can be restored."""
@@ -184,15 +190,16 @@ class _Block:
         transposed: bool = False,
     ) -> tuple[int, int]:
         assert not transposed  # a score needs only forward products
+        mends_inputs = self._lift_dacs(is_fixed=bool(ranging.fixed_range)) and self._is_whole
         counts = self.inner.multiply(
             x, ranging, output_steps, first_sample, turn_stride, out, clipped
         )
-        if self._remainders is None and not self._mends_inputs:
+        if self._remainders is None and not mends_inputs:
             return counts
         backend, scale = self._backend, output_steps / self._backend.spec.output_step
         at = backend.seed, self._tile, first_sample
         wanted = given = _converted(x, ranging, converter(backend.real.inputs), at)
-        if self._mends_inputs:
+        if mends_inputs:
             wanted = _converted(x, ranging, self._lifted_dac, at)
             out += matmul(wanted - given, checks.floats(self.inner.read())) * scale
         if self._remainders is not None:
