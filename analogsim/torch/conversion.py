@@ -184,7 +184,7 @@ def _check_layers(model: nn.Module, selection: Selection) -> None:
 def _fault(module: nn.Module) -> tuple[str, str | None] | None:
     """What keeps it off a chip, and any way out other than to exclude it."""
     forward = vars(module).get("forward")
-    if isinstance(module, torch.jit.ScriptModule) or hasattr(module, "_orig_mod"):
+    if hasattr(module, "_orig_mod"):
         return "is compiled, which hides its products", "convert the model that it was made from"
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return "runs copies of a model, and there is one chip", "convert its .module"

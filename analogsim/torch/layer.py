@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from types import CodeType, MethodType
-from typing import Any, NoReturn
+from typing import Any
 from weakref import ref
 
 import torch
@@ -13,11 +13,6 @@ from analogsim.torch import kinds
 from analogsim.torch.matrix import Matrix
 from analogsim.torch.routing import routed, running
 from analogsim.torch.stay import Stay
-
-_NO_GRAPH = (
-    "a converted model cannot be traced, scripted or exported, as the chip would be left out; "
-    "load its state_dict into the original, and use that"
-)
 
 
 class Layer:
@@ -47,8 +42,11 @@ class Layer:
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         if (router := running()) is not None and not self.stay.is_rehearsing:
             return router.run(self, arguments, options)
-        if torch.jit.is_tracing() or torch.compiler.is_exporting():  # type: ignore[attr-defined]
-            raise AnalogsimError(_NO_GRAPH)
+        if torch.compiler.is_exporting():
+            raise AnalogsimError(
+                "a converted model cannot be exported, as the chip would be left out; load its "
+                "state_dict into the original, and export that"
+            )
         if torch.compiler.is_compiling():
             return torch.compiler.disable(routed)(self, arguments, options)
         if torch._C._are_functorch_transforms_active():
@@ -63,11 +61,6 @@ class Layer:
     @property
     def __code__(self) -> CodeType:
         return self.function.__code__
-
-    @property
-    def __globals__(self) -> NoReturn:
-        """TorchScript asks for them, to compile the module's own code, which would be digital."""
-        raise AnalogsimError(_NO_GRAPH)
 
     @property
     def module(self) -> nn.Module:

@@ -373,7 +373,7 @@ except ImportError as error:
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_no_graph_leaves_the_chip_out():
     analog, x = convert(mlp(), "ideal"), randn(3, 6)
-    with refused("cannot be traced, scripted or exported"):
+    with refused("cannot be exported"):
         torch.export.export(analog, (x,))
     with refused("use torch.autograd"):
         torch.vmap(analog)(x)
