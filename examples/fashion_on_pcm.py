@@ -5,27 +5,31 @@ dataset-fashion-mnist installs.
 """
 
 import argparse
+from copy import deepcopy
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
 from torch import nn
-from torch.utils.data import DataLoader, RandomSampler, TensorDataset
+from torch.utils.data import DataLoader, RandomSampler, Subset, TensorDataset
 
 import analogsim as asim
 import analogsim.torch as at
-from analogsim.studies.statistics import mean_interval
+from analogsim.studies.statistics import mean_interval, paired_difference
 
 AGES_S = {"new": 0, "1 hour": 3600, "1 day": 86400, "1 month": 30 * 86400, "1 year": 365 * 86400}
 BATCH = 64
+CHIPS = 10  # for each trial, since chips differ more than fine-tunings do
+CLIP_RMS = 2
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", nargs="?", default="/usr/share/datasets/fashion-mnist")
 parser.add_argument("--float-steps", type=int, default=2600, help="batches of float training")
-parser.add_argument("--steps", type=int, default=200, help="batches of fine-tuning on the chip")
-parser.add_argument("--rate", type=float, default=0.01, help="of the fine-tuning")
-parser.add_argument("--noise", type=float, default=0.1, help="each weight's relative spread")
-parser.add_argument("--trials", type=int, default=5, help="each has its own fine-tuning and chip")
+parser.add_argument("--steps", type=int, default=860, help="batches of fine-tuning")
+parser.add_argument("--rate", type=float, default=0.1, help="of the fine-tuning")
+parser.add_argument("--noise", type=float, default=0.15, help="each weight's relative spread")
+parser.add_argument("--trials", type=int, default=5, help="each has its own fine-tuning and chips")
+parser.add_argument("--seed", type=int, default=1, help="of the first trial")
 parser.add_argument("--validate", action="store_true", help="score on held-out training rows")
 
 
@@ -39,7 +43,7 @@ def load(folder: str, validate: bool) -> tuple[TensorDataset, TensorDataset]:
     return TensorDataset(*rows[:held_out]), TensorDataset(*scored)
 
 
-def fit(model: nn.Module, optimizer, rows: TensorDataset, steps: int, seed: int) -> None:
+def fit(model: nn.Module, optimizer, rows: TensorDataset, steps: int, seed: int, clip=None) -> None:
     """An ordinary loop, which knows nothing of chips."""
     order = RandomSampler(rows, False, steps * BATCH, torch.Generator().manual_seed(seed))
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
@@ -49,6 +53,21 @@ def fit(model: nn.Module, optimizer, rows: TensorDataset, steps: int, seed: int)
         nn.functional.cross_entropy(model(x), y).backward()
         optimizer.step()
         schedule.step()
+        if clip:
+            clip(model)
+
+
+def clipped(weights: torch.Tensor) -> torch.Tensor:
+    """An output's largest weight sets its full scale, so a few large ones drown the rest."""
+    limit = CLIP_RMS * weights.square().mean(tuple(range(1, weights.ndim)), keepdim=True).sqrt()
+    return weights.clamp(-limit, limit)
+
+
+@torch.no_grad()
+def clip(model: nn.Module) -> None:
+    for weights in model.parameters():
+        if weights.ndim > 1:
+            weights.copy_(clipped(weights))
 
 
 @torch.no_grad()
@@ -70,42 +89,72 @@ def float_model(rows: TensorDataset, steps: int) -> nn.Module:
     return model
 
 
-def on_pcm(model, train, scored, steps: int, rate: float, noise: float, seed: int) -> list[float]:
-    """Fine-tunes a copy of the model on a chip, and gives its accuracy at each age."""
-    with asim.connect("pcm", seed) as chip:
+def fine_tuned(model, train, options, seed: int, profile=None, noise: float = 0) -> nn.Module:
+    """A float copy, trained on a chip of that profile or, with none, in float."""
+    tuned = deepcopy(model)
+    with asim.connect(profile or "ideal", seed) as chip:
         injected = asim.WeightNoise(noise, distribution="normal") if noise else None
-        analog = at.convert(model, chip, noise=injected)
-        if steps:
-            fit(analog, torch.optim.SGD(analog.parameters(), rate), train, steps, seed)
-        accuracies = []
+        trained = at.convert(model, chip, noise=injected) if profile else tuned
+        optimizer = torch.optim.SGD(trained.parameters(), options.rate)
+        fit(trained, optimizer, train, options.steps, seed, clip)
+        tuned.load_state_dict(trained.state_dict())
+    return tuned
+
+
+def on_pcm(model: nn.Module, scored, seed: int) -> list[float]:
+    """The accuracy at each age, on a new chip."""
+    accuracies = []
+    with asim.connect("pcm", seed) as chip:
+        analog = at.convert(model, chip)
         for seconds in np.diff(list(AGES_S.values()), prepend=0):
             chip.wait(seconds)  # compensates for drift, too
             accuracies.append(accuracy(analog, scored))
     return accuracies
 
 
+def over_chips(model: nn.Module, scored, seed: int, on_chip=on_pcm) -> np.ndarray:
+    """The mean accuracy at each age, with the rows shared out among the chips."""
+    shares = (Subset(scored, range(n, len(scored), CHIPS)) for n in range(CHIPS))
+    return np.mean([on_chip(model, rows, 1000 * seed + n) for n, rows in enumerate(shares)], 0)
+
+
+def plot(axes, label: str, trials: np.ndarray, style: str, colour: str) -> None:
+    mean, low, high = np.transpose([mean_interval(age) for age in trials.T])
+    print(f"{label}: {', '.join(map('{:.2f} ± {:.2f}'.format, mean, high - mean))}", flush=True)
+    axes.plot(list(AGES_S), mean, style, color=colour, markersize=4, label=label)
+    axes.fill_between(list(AGES_S), low, high, color=colour, alpha=0.12, linewidth=0)
+
+
 def main(options: argparse.Namespace) -> None:
     train, scored = load(options.folder, options.validate)
     model = float_model(train, options.float_steps)
     in_float = accuracy(model, scored)
-    print(f"Float model: {in_float:.1f}%. On the chip, at {', '.join(AGES_S)}:")
+    print(f"Float model: {in_float:.2f}%. On pcm, at {', '.join(AGES_S)}:")
 
     figure = Figure(figsize=(7, 4.2), layout="constrained")
     axes = figure.subplots()
-    axes.axhline(in_float, color="grey", linestyle="--", label="float model")
-    noisy = f"fine-tuned, {options.noise:.0%} injected noise"
-    for label, steps, noise, style, colour in (
-        (noisy, options.steps, options.noise, "s-", "#0072B2"),
-        ("fine-tuned, no injected noise", options.steps, 0, "o-", "#D55E00"),
-        ("not fine-tuned", 0, 0, "^:", "black"),
+    axes.axhline(in_float, color="grey", linestyle="--", label="float model, off the chip")
+    noisy, results = f"fine-tuned on pcm, {options.noise:.0%} injected noise", {}
+    for label, how, style, colour in (
+        (noisy, ("pcm", options.noise), "s-", "#0072B2"),
+        ("fine-tuned on pcm, no injected noise", ("pcm", 0), "o-", "#D55E00"),
+        ("fine-tuned in float", (None, 0), "v-.", "#009E73"),
+        ("not fine-tuned", None, "^:", "black"),
     ):
-        seeds = range(1, options.trials + 1)
-        trials = [on_pcm(model, train, scored, steps, options.rate, noise, seed) for seed in seeds]
-        mean, low, high = np.transpose([mean_interval(age) for age in np.transpose(trials)])
-        print(f"{label}: {', '.join(map('{:.1f} ± {:.1f}'.format, mean, high - mean))}")
-        axes.plot(list(AGES_S), mean, style, color=colour, markersize=4, label=label)
-        axes.fill_between(list(AGES_S), low, high, color=colour, alpha=0.12, linewidth=0)
-    axes.set_title(f"Fashion-MNIST on simulated pcm: mean and 95% interval, {options.trials} chips")
+        trials = []
+        for seed in range(options.seed, options.seed + options.trials):
+            tuned = fine_tuned(model, train, options, seed, *how) if how else model
+            trials.append(over_chips(tuned, scored, seed))
+        results[label] = np.array(trials)
+        plot(axes, label, results[label], style, colour)
+
+    with_noise = results.pop(noisy)
+    print("With injected noise, less each of the others: new, and oldest (95% intervals)")
+    for label, trials in results.items():
+        gaps = (paired_difference(with_noise[:, age], trials[:, age], 0.95) for age in (0, -1))
+        print(f"{label}: {', '.join('{:+.2f} ({:+.2f} to {:+.2f})'.format(*gap) for gap in gaps)}")
+
+    axes.set_title(f"Fashion-MNIST on simulated pcm: mean and 95% interval, {len(trials)} trials")
     axes.set(xlabel="Age", ylabel=f"{'Validation' if options.validate else 'Test'} accuracy (%)")
     axes.legend(frameon=False, loc="lower left")
     figure.savefig("fashion.png", dpi=100)
