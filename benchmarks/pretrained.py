@@ -1,7 +1,7 @@
-"""Check two pretrained models: equal on `ideal`, within memory on `pcm`, and how they age there.
+"""Check pretrained models: equal on `ideal`, within memory on `pcm`, and how they age there.
 
-It needs transformers, Pillow and, unless you give --images, scikit-image. The models are fetched
-by name from Hugging Face. Memory is read from Linux's /proc. The exit status is 1 if a check fails.
+It needs transformers, timm and, unless you give --images, scikit-image. The models are fetched by
+name from Hugging Face. Memory is read from Linux's /proc. The exit status is 1 if a check fails.
 
 The default photographs ship with scikit-image, and are CC0 or have no known restrictions. They are
 by NASA (astronaut), Lav Varshney (camera), Stefan van der Walt (chelsea), Rachel Michetti (coffee),
@@ -14,6 +14,7 @@ import re
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from copy import deepcopy
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -27,7 +28,8 @@ import analogsim.torch as at
 from analogsim.studies.statistics import share_interval
 
 MODELS = {
-    "resnet": "microsoft/resnet-50",
+    "resnet18": "timm/resnet18.a1_in1k",
+    "resnet50": "microsoft/resnet-50",
     "distilbert": "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
 }
 PHOTOGRAPHS = "astronaut", "camera", "chelsea", "coffee", "coins", "rocket"
@@ -38,7 +40,7 @@ TOLERANCE = 1e-4
 MOST_TIMES_THE_WEIGHTS = 8
 
 
-def crops(folder: Path | None, count: int) -> list[dict]:
+def crops(folder: Path | None, count: int, seed: int = 0) -> list[dict]:
     """Independent draws of a photograph and of a square in it, half to all of its shorter side."""
     if folder:
         known = Image.registered_extensions()
@@ -50,7 +52,7 @@ def crops(folder: Path | None, count: int) -> list[dict]:
         from skimage import data
 
         photographs, read = PHOTOGRAPHS, lambda name: Image.fromarray(getattr(data, name)())
-    rng, squares = np.random.default_rng(0), []
+    rng, squares = np.random.default_rng(seed), []
     for _ in range(count):
         image = read(photographs[rng.integers(len(photographs))]).convert("RGB")
         side = min(image.size) * rng.uniform(0.5, 1)
@@ -73,7 +75,7 @@ def sentences(file: Path) -> list[dict]:
 
 def load(name: str, options: argparse.Namespace) -> tuple[torch.nn.Module, list[dict]]:
     transformers.logging.disable_progress_bar()
-    if name == "resnet":
+    if name.startswith("resnet"):
         kind = transformers.AutoModelForImageClassification
         batches = crops(options.images, options.crops)
     else:
@@ -176,6 +178,19 @@ def timed_logits(model: torch.nn.Module, batches: list[dict]) -> tuple[torch.Ten
     return logits, (time.process_time() - start) / len(logits)
 
 
+def agreement(logits: torch.Tensor, exact: torch.Tensor) -> str:
+    same = int((logits.argmax(1) == exact.argmax(1)).sum())
+    share = 100 * np.array(share_interval(same, len(exact), 0.95))
+    return "{:.0f} ({:.0f} to {:.0f})".format(*share)
+
+
+def with_new_statistics(model: torch.nn.Module, options: argparse.Namespace) -> torch.nn.Module:
+    """BatchNorm's are estimated again, in place, on crops other than those that are scored."""
+    pixels = torch.cat([batch["pixel_values"] for batch in crops(options.images, 64, seed=1)])
+    torch.optim.swa_utils.update_bn(pixels.split(16), model)
+    return model
+
+
 def check_ageing(name: str, options: argparse.Namespace) -> bool:
     """Agreement is reported, and has no limit. Only outputs that are not finite fail."""
     model, batches = load(name, options)
@@ -184,6 +199,10 @@ def check_ageing(name: str, options: argparse.Namespace) -> bool:
     finite, runs_s, waits_s = True, [], []
     with asim.connect("pcm", options.seed) as chip:
         analog = at.convert(model, chip, exclude=options.exclude)
+        if options.update_bn and name.startswith("resnet"):
+            with_new_statistics(analog, options)
+            control, _ = timed_logits(with_new_statistics(deepcopy(model), options), batches)
+            print(f"  off the chip, with new statistics too: {agreement(control, exact)}")
         for age, seconds in zip(AGES_S, np.diff(list(AGES_S.values()), prepend=0), strict=True):
             start = time.process_time()
             chip.wait(seconds)
@@ -195,9 +214,7 @@ def check_ageing(name: str, options: argparse.Namespace) -> bool:
                 logits, run_s = timed_logits(analog, batches)
                 runs_s.append(run_s)
                 finite &= bool(logits.isfinite().all())
-                same = int((logits.argmax(1) == exact.argmax(1)).sum())
-                share = 100 * np.array(share_interval(same, len(exact), 0.95))
-                cells.append("{} {:.0f} ({:.0f} to {:.0f})".format(how, *share))
+                cells.append(f"{how} {agreement(logits, exact)}")
             print(f"  {age}: {', '.join(cells)}", flush=True)
     print(
         f"CPU time for an input: {1e3 * np.median(runs_s):.0f} ms, and {1e3 * float_s:.0f} ms in "
@@ -218,6 +235,7 @@ if __name__ == "__main__":
     parser.add_argument("--sentences", type=Path, default=own, help="a text file, one to a line")
     parser.add_argument("--seed", type=int, default=0, help="of the chip that ages")
     parser.add_argument("--exclude", nargs="+", default=[], help="layers to keep off that chip")
+    parser.add_argument("--update-bn", action="store_true", help="redo BatchNorm on it, when new")
     options, passes = parser.parse_args(), []
     for name in options.models:
         print(f"\n{MODELS[name]}")
