@@ -33,7 +33,7 @@ def test_the_example_learns_ages_and_plots(example, folder, monkeypatch, capsys)
     short = ["--float-steps=12", "--steps=2", "--rate=0.001", "--trials=2"]
     example["main"](example["parser"].parse_args([str(folder), *short]))
     means = re.findall(r"([\d.]+) ±", capsys.readouterr().out)
-    assert len(means) == 3 * len(example["AGES_S"])
+    assert len(means) == 4 * len(example["AGES_S"])
     assert min(map(float, means)) > 90
     assert (folder / "fashion.png").read_bytes().startswith(b"\x89PNG")
 
@@ -44,3 +44,30 @@ def test_the_example_trains_on_no_row_that_it_scores(example, folder):
     assert (len(train), len(held_out), len(test)) == (220, 20, 30)
     images = torch.cat([rows.tensors[0] for rows in (train, held_out, test)])
     assert len(images.flatten(1).unique(dim=0)) == 270
+
+
+@pytest.mark.parametrize("profile", [None, "pcm"])
+def test_fine_tuning_clips_a_copy(example, folder, profile):
+    train, _ = example["load"](folder, False)
+    model = example["float_model"](train, 1)
+    weights = model[-1].weight.data
+    weights[0], weights[0, 0] = 0.1, 5
+    options = example["parser"].parse_args(["--steps=1", "--rate=1e-9"])
+    tuned = example["fine_tuned"](model, train, options, 1, profile)
+    rms = np.sqrt((5**2 + 127 * 0.1**2) / 128)
+    assert tuned[-1].weight[0].tolist() == pytest.approx([2 * rms] + 127 * [0.1], rel=1e-5)
+    assert weights[0, 0] == 5
+
+
+def test_each_row_is_scored_on_one_of_the_trials_own_chips(example):
+    seen = []
+
+    def on_chip(_, rows, seed):
+        seen.extend((row, seed) for row in rows)
+        return [np.mean(list(rows))]
+
+    for trial in 1, 2:
+        assert example["over_chips"](None, range(30), trial, on_chip) == [14.5]
+    rows, seeds = zip(*seen, strict=True)
+    assert sorted(rows) == sorted(2 * [*range(30)])
+    assert len(set(seeds)) == 2 * example["CHIPS"]
