@@ -1,8 +1,6 @@
 BIN := .venv/bin
-IS_RECENT := -c 'import sys; sys.exit(sys.version_info < (3, 14))' 2>/dev/null
-# The version in .python-version comes first, since the GPU kernels run on it alone.
-PYTHON ?= $(shell for name in "python$$(cat .python-version)" python3 python3.15; do \
-	$$name $(IS_RECENT) && break; done; echo $$name)
+IS_RECENT := -c 'import sys; sys.exit(sys.version_info < (3, 15))' 2>/dev/null
+PYTHON ?= $(shell python3 $(IS_RECENT) && echo python3 || echo python3.15)
 
 .PHONY: demo test lint bench devices
 
@@ -35,11 +33,11 @@ devices: .venv/has-product
 	$(BIN)/python docs/devices/generate.py
 
 $(BIN)/python:
-	@$(PYTHON) $(IS_RECENT) || { echo "analogsim needs Python 3.14 or later; install it, or name it, as in: make demo PYTHON=/path/to/python3.15" >&2; exit 1; }
+	@$(PYTHON) $(IS_RECENT) || { echo "analogsim needs Python 3.15 or later; install it, or name it, as in: make demo PYTHON=/path/to/python" >&2; exit 1; }
 	$(PYTHON) -m venv .venv
 
 .venv/is-recent: | $(BIN)/python
-	@$(BIN)/python $(IS_RECENT) || { echo "analogsim needs Python 3.14 or later, and .venv has an older one; delete .venv and run this again" >&2; exit 1; }
+	@$(BIN)/python $(IS_RECENT) || { echo "analogsim needs Python 3.15 or later, and .venv has an older one; delete .venv and run this again" >&2; exit 1; }
 	@touch $@
 
 .venv/has-product: pyproject.toml | .venv/is-recent
