@@ -16,9 +16,10 @@ lint: .venv/has-test .venv/has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/has-product
+bench: .venv/has-torch
 	$(BIN)/python benchmarks/products.py
 	$(BIN)/python benchmarks/interfaces.py
+	$(BIN)/python benchmarks/torch_training.py
 	$(BIN)/python benchmarks/link.py
 	$(BIN)/python benchmarks/ensembles.py
 	$(BIN)/python benchmarks/wires.py
